@@ -1,0 +1,164 @@
+// The taps of one point over D axes. Gather, scatter and the coordinate gradient all walk it.
+//
+// A tap is named by its offset, in elements, within one channel of one image. A negative offset
+// marks a tap that is outside: a reader must give zero for it, and a writer must skip it.
+#pragma once
+
+#include "math/geometry.h"
+
+namespace stnkit {
+
+// Offsets within a channel stay below this, so that the sum over axes of offsets and marks
+// neither overflows nor loses a mark.
+template <class Index>
+inline constexpr Index kOffsetLimit = Index(1) << (8 * sizeof(Index) - 3);
+
+template <class Kernel, class Real, int D>
+struct Stencil {
+  using L = Lanes<Real>;
+  using Scalar = typename L::Scalar;
+  using Integer = typename L::Integer;
+  using Mask = typename L::Mask;
+  using Index = IntegerOf<Scalar>;
+  static constexpr int K = Kernel::taps;
+
+  struct Offsets {
+    Integer along[D][K];
+  };
+
+  Taps<Kernel, Real> axis[D];
+
+  STN_INLINE Stencil(const Geometry<Scalar, D>& geometry, const PerAxis<Real, D>& position_px) {
+    STN_UNROLL
+    for (int a = 0; a < D; ++a) {
+      axis[a].place(position_px[a], geometry.boundary[a], geometry.derivative[a]);
+    }
+  }
+
+  STN_INLINE Mask undefined() const {
+    Mask any{};
+    STN_UNROLL
+    for (int a = 0; a < D; ++a) any = any || axis[a].undefined;
+    return any;
+  }
+
+  STN_INLINE bool interior() const {
+    bool all = true;
+    STN_UNROLL
+    for (int a = 0; a < D; ++a) all = all && axis[a].interior;
+    return all;
+  }
+
+  STN_INLINE Offsets offsets(const Index* stride) const {
+    const Integer mark = broadcast<Integer>(Index(-kOffsetLimit<Index>));
+    Offsets offsets;
+    STN_UNROLL
+    for (int a = 0; a < D; ++a) {
+      STN_UNROLL
+      for (int k = 0; k < K; ++k) {
+        offsets.along[a][k] = axis[a].index[k] < 0 ? mark : axis[a].index[k] * stride[a];
+      }
+    }
+    return offsets;
+  }
+
+  // The weighted sum of read(offset), whose result may be any type that a Real scales.
+  template <int A = D - 1, class Read>
+  STN_INLINE auto gather(const Offsets& offsets, Read&& read, Integer base = Integer{}) const {
+    if constexpr (A < 0) {
+      return read(base);
+    } else {
+      auto total = axis[A].weight[0] * gather<A - 1>(offsets, read, base + offsets.along[A][0]);
+      STN_UNROLL
+      for (int k = 1; k < K; ++k) {
+        total += axis[A].weight[k] * gather<A - 1>(offsets, read, base + offsets.along[A][k]);
+      }
+      return total;
+    }
+  }
+
+  // Calls visit(offset, weight) for each tap.
+  template <class Visit>
+  STN_INLINE void for_each(const Offsets& offsets, Visit&& visit) const {
+    walk<D - 1>(offsets, visit, Integer{}, broadcast<Real>(Scalar(1)));
+  }
+
+  // The derivative of gather(offsets, read) by the position along each axis.
+  template <class Read>
+  STN_INLINE PerAxis<Real, D> slopes(const Offsets& offsets, Read&& read) const {
+    if constexpr (K == 1) {
+      return {};
+    } else {
+      return differentiate<D - 1>(offsets, read, Integer{}).slope;
+    }
+  }
+
+  // The weight that `fill` gets.
+  STN_INLINE Real fill_weight(const Geometry<Scalar, D>& geometry) const {
+    return Scalar(!geometry.is_derivative) - off_the_fill(geometry, -1);
+  }
+
+  STN_INLINE Real fill_slope(const Geometry<Scalar, D>& geometry, int a) const {
+    return undefined() ? Real{} : -off_the_fill(geometry, a);
+  }
+
+ private:
+  struct ValueAndSlopes {
+    Real value;
+    PerAxis<Real, D> slope;
+  };
+
+  template <int A, class Visit>
+  STN_INLINE void walk(const Offsets& offsets, Visit& visit, Integer base, Real weight) const {
+    if constexpr (A < 0) {
+      visit(base, weight);
+    } else {
+      STN_UNROLL
+      for (int k = 0; k < K; ++k) {
+        walk<A - 1>(offsets, visit, base + offsets.along[A][k], weight * axis[A].weight[k]);
+      }
+    }
+  }
+
+  template <int A, class Read>
+  STN_INLINE ValueAndSlopes differentiate(const Offsets& offsets, Read& read, Integer base) const {
+    if constexpr (A < 0) {
+      return {read(base), {}};
+    } else {
+      ValueAndSlopes total{};
+      STN_UNROLL
+      for (int k = 0; k < K; ++k) {
+        const auto inner = differentiate<A - 1>(offsets, read, base + offsets.along[A][k]);
+        total.value += axis[A].weight[k] * inner.value;
+        total.slope[A] += axis[A].slope[k] * inner.value;
+        STN_UNROLL
+        for (int a = 0; a < A; ++a) total.slope[a] += axis[A].weight[k] * inner.slope[a];
+      }
+      return total;
+    }
+  }
+
+  // The total weight of taps that do not read `fill`, differentiated along axis `sloped`, if any.
+  STN_INLINE Real off_the_fill(const Geometry<Scalar, D>& geometry, int sloped) const {
+    Real product = broadcast<Real>(Scalar(1));
+    STN_UNROLL
+    for (int a = 0; a < D; ++a) {
+      const Scalar total = a != sloped && geometry.derivative[a].order == 0;
+      if (!geometry.boundary[a].reads_fill()) {
+        product *= total;
+      } else {
+        product *= a == sloped ? axis[a].on_image(axis[a].slope, total)
+                               : axis[a].on_image(axis[a].weight, total);
+      }
+    }
+    return product;
+  }
+};
+
+// weight * value, where a weight of zero adds nothing even if the value is NaN or infinite.
+template <class Real>
+STN_INLINE Real weighted_fill(Real weight, Real value) {
+  return weight != 0 ? weight * value : Real{};
+}
+
+}  // namespace stnkit
