@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -40,7 +41,8 @@ def _filter_band(
     """Pixels and weights, both (outputs, taps): the filter, centred on each output."""
     outputs = _count(new_length, torch.float64).unsqueeze(1)
     centre_px = outputs * step if align_corners else (outputs + 0.5) * step - 0.5
-    stretch = max(step, 1.0) if antialias else 1.0
+    # `max` would fix an exported graph to the side of 1 that the example's ratio is on.
+    stretch = cast(float, torch.sym_max(step, 1.0)) if antialias else 1.0
     reach = math.ceil(RADIUS[mode] * stretch)
     pixels = centre_px.floor() + _count(2 * reach, torch.float64) - (reach - 1)
     distance = (pixels - centre_px).abs() / stretch
@@ -54,7 +56,7 @@ def _apply_band(image: Tensor, pixels: Tensor, weights: Tensor) -> Tensor:
     """Replace the last axis by normalised sums over clamped taps."""
     weights = (weights / weights.sum(1, keepdim=True)).to(image.dtype).to(image.device)
     pixels = pixels.clamp(0, image.shape[-1] - 1).to(image.device)
-    taps = image.index_select(-1, pixels.flatten()).unflatten(-1, pixels.shape)
+    taps = image.index_select(-1, pixels.flatten()).reshape(*image.shape[:-1], *pixels.shape)
     # Bands are padded to one width, and the padding must not pick up a NaN.
     return (torch.where(weights != 0, taps, 0.0) * weights).sum(-1)
 

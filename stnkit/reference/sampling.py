@@ -18,7 +18,7 @@ def _rows(pixel: Tensor, items: Tensor, size: Sequence[int]) -> Tensor:
 
 def _gather(input: Tensor, stencil: Stencil, index: Tensor | None, fill: float | Tensor) -> Tensor:
     # Step 1: lay the pixels of all images out as one table with a column per channel.
-    dtype = input.dtype if holds_labels(input) else stencil.fill_weight.dtype
+    dtype = torch.int64 if holds_labels(input) else stencil.fill_weight.dtype
     table = input.to(dtype).movedim(1, -1).flatten(0, -2)
     items = torch.arange(input.shape[0], device=input.device) if index is None else index
     if isinstance(fill, Tensor):
@@ -110,6 +110,6 @@ def splat(
     for pixel, weight, inside in Stencil(points, size, mode, padding_mode, align_corners):
         amount = torch.where(inside.unsqueeze(-1), amounts, 0.0)
         share = torch.where(inside, weight, 0.0).unsqueeze(-1) * amount
-        rows, share = torch.broadcast_tensors(_rows(pixel, items, size).unsqueeze(-1), share)
-        table = table.scatter_add(0, rows.flatten(0, -2), share.flatten(0, -2))
+        rows = _rows(pixel, items, size).unsqueeze(-1) + torch.zeros_like(share, dtype=torch.int64)
+        table = table.scatter_add(0, rows.flatten(0, -2), share.expand_as(rows).flatten(0, -2))
     return stored_like(table.reshape(batch_size, *size, channels).movedim(-1, 1), values)

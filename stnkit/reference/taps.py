@@ -80,7 +80,7 @@ def _spread(position_px: Tensor, mode: str) -> list[tuple[Tensor, Tensor]]:
 
 def _move_tap(pixel: Tensor, length: int, mode: str, padding: str, align_corners: bool) -> Tensor:
     if padding == "circular":
-        return pixel.long() % length
+        return pixel.long() % torch.full((), length, device=pixel.device)
     if padding == "cutoff" or (padding == "border" and mode == "bicubic"):
         return pixel.long().clamp(0, length - 1)
     if padding == "reflection" and mode == "bicubic":
