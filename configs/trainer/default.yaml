@@ -1,0 +1,11 @@
+_target_: lightning.pytorch.Trainer
+max_steps: 1000
+accelerator: auto
+devices: 1
+precision: 32-true
+val_check_interval: 250
+check_val_every_n_epoch: null
+log_every_n_steps: 50
+num_sanity_val_steps: 0
+enable_progress_bar: true
+enable_model_summary: false
