@@ -7,15 +7,17 @@ namespace {
 
 constexpr int kMaxOrder = 64;
 
-// (filter, source, align_corners, a padding per axis, a derivative order per axis), x first.
+// (filter, source, align_corners, is_gradient, then per axis from x on: the paddings, and the
+// derivative orders).
 SamplingOptions read_options(const Integers& numbers, int rank) {
-  require(int(numbers.size()) == 3 + 2 * rank, "options must hold ", 3 + 2 * rank, " numbers, got ",
+  require(int(numbers.size()) == 4 + 2 * rank, "options must hold ", 4 + 2 * rank, " numbers, got ",
           numbers.size());
   SamplingOptions options{option_from(numbers[0], "filter", Filter::nearest_exact),
-                          option_from<Source>(numbers[1], "source"), numbers[2] != 0};
+                          option_from<Source>(numbers[1], "source"), numbers[2] != 0,
+                          numbers[3] != 0};
   for (int a = 0; a < rank; ++a) {
-    options.padding[a] = option_from<Padding>(numbers[3 + a], "padding");
-    options.order[a] = option_from(numbers[3 + rank + a], "derivative order", kMaxOrder);
+    options.padding[a] = option_from<Padding>(numbers[4 + a], "padding");
+    options.order[a] = option_from(numbers[4 + rank + a], "derivative order", kMaxOrder);
   }
   return options;
 }

@@ -10,6 +10,7 @@ struct SamplingOptions {
   Filter filter;
   Source source;
   bool align_corners;
+  bool is_gradient;           // an undefined point gives zero, since it has no gradient
   Padding padding[kMaxRank];  // x, y, z
   int order[kMaxRank];        // of the derivative along x, y, z
 };
@@ -19,6 +20,7 @@ struct Geometry {
   Source source;
   bool has_cutoff;
   bool is_derivative;
+  bool is_gradient;
   Frame<Scalar> input[D], output[D];
   Boundary<Scalar> boundary[D];
   Derivative<Scalar> derivative[D];
@@ -30,6 +32,7 @@ struct Geometry {
                      const int64_t* output_size) {
     Geometry g{};
     g.source = options.source;
+    g.is_gradient = options.is_gradient;
     for (int a = 0; a < D; ++a) {
       g.input[a] = Frame<Scalar>::of(input_size[a], options.source, options.align_corners);
       g.output[a] = Frame<Scalar>::of(output_size[a], Source::normalized, options.align_corners);

@@ -27,20 +27,18 @@ struct Stencil {
   };
 
   Taps<Kernel, Real> axis[D];
+  bool is_gradient;
 
-  STN_INLINE Stencil(const Geometry<Scalar, D>& geometry, const PerAxis<Real, D>& position_px) {
+  STN_INLINE Stencil(const Geometry<Scalar, D>& geometry, const PerAxis<Real, D>& position_px)
+      : is_gradient(geometry.is_gradient) {
     STN_UNROLL
     for (int a = 0; a < D; ++a) {
       axis[a].place(position_px[a], geometry.boundary[a], geometry.derivative[a]);
     }
   }
 
-  STN_INLINE Mask undefined() const {
-    Mask any{};
-    STN_UNROLL
-    for (int a = 0; a < D; ++a) any = any || axis[a].undefined;
-    return any;
-  }
+  // Where the result is NaN or, for an integer image, `fill`.
+  STN_INLINE Mask undefined() const { return is_gradient ? Mask{} : has_no_position(); }
 
   STN_INLINE bool interior() const {
     bool all = true;
@@ -95,11 +93,12 @@ struct Stencil {
 
   // The weight that `fill` gets.
   STN_INLINE Real fill_weight(const Geometry<Scalar, D>& geometry) const {
-    return Scalar(!geometry.is_derivative) - off_the_fill(geometry, -1);
+    return has_no_position() ? Real{}
+                             : Scalar(!geometry.is_derivative) - off_the_fill(geometry, -1);
   }
 
   STN_INLINE Real fill_slope(const Geometry<Scalar, D>& geometry, int a) const {
-    return undefined() ? Real{} : -off_the_fill(geometry, a);
+    return has_no_position() ? Real{} : -off_the_fill(geometry, a);
   }
 
  private:
@@ -107,6 +106,13 @@ struct Stencil {
     Real value;
     PerAxis<Real, D> slope;
   };
+
+  STN_INLINE Mask has_no_position() const {
+    Mask any{};
+    STN_UNROLL
+    for (int a = 0; a < D; ++a) any = any || axis[a].undefined;
+    return any;
+  }
 
   template <int A, class Visit>
   STN_INLINE void walk(const Offsets& offsets, Visit& visit, Integer base, Real weight) const {

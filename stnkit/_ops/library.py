@@ -1,0 +1,89 @@
+"""Finds and loads the compiled kernels."""
+
+import os
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NoReturn
+
+import torch
+
+_INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
+_KERNELS = (
+    "sample_into",
+    "sample_backward_into",
+    "affine_grid_into",
+    "affine_grid_backward_into",
+    "resize_bands_into",
+    "resize_into",
+)
+
+fragment = torch.library.Library("stnkit", "FRAGMENT")
+
+
+def _find(name: str) -> Path | None:
+    package = find_spec("stnkit_kernels")
+    folders = package.submodule_search_locations if package else None
+    return next(
+        (path for folder in folders or () if (path := Path(folder, f"{name}.so")).exists()), None
+    )
+
+
+def _usable_instruction_sets() -> tuple[str, ...]:
+    """From the lowest to the highest that the processor has and `STNKIT_CPU` allows."""
+    best = torch.backends.cpu.get_cpu_capability().lower()
+    limit = os.environ.get("STNKIT_CPU") or _INSTRUCTION_SETS[-1]
+    if limit not in _INSTRUCTION_SETS:
+        raise ValueError(f"STNKIT_CPU must be one of {', '.join(_INSTRUCTION_SETS)}, got {limit!r}")
+    supported = _INSTRUCTION_SETS.index(best) if best in _INSTRUCTION_SETS else 0
+    return _INSTRUCTION_SETS[: min(supported, _INSTRUCTION_SETS.index(limit)) + 1]
+
+
+def _load_cpu() -> str:
+    for name in reversed(_usable_instruction_sets()):
+        if path := _find(f"cpu_{name}"):
+            torch.ops.load_library(path)
+            return name
+    raise ImportError(
+        "stnkit's kernels are not built: run `pip install .` in the folder of its pyproject.toml"
+    )
+
+
+def _load_cuda() -> Exception | None:
+    """Return what stands in the way of the CUDA kernels, if anything does."""
+    if torch.version.cuda is None:
+        return ImportError("this torch was built without CUDA")
+    if (path := _find("cuda")) is None:
+        return ImportError("stnkit was built without them")
+    try:
+        torch.ops.load_library(path)
+    except OSError as error:
+        return error
+    return None
+
+
+def _refuse_cuda(*_: Any) -> NoReturn:
+    raise RuntimeError(
+        f"A CUDA tensor needs stnkit's CUDA kernels, but {cuda_failure}. With nvcc on PATH, "
+        "rebuild by `STNKIT_CUDA=ON pip install --force-reinstall --no-deps .`"
+    ) from cuda_failure
+
+
+instruction_set = _load_cpu()
+cuda_failure = _load_cuda()
+if cuda_failure:
+    for _kernel in _KERNELS:
+        fragment.impl(_kernel, _refuse_cuda, "CUDA")
+
+FILTERS, PADDINGS, SOURCES = (
+    {name.replace("_", "-"): number for number, name in enumerate(names.split(", "))}
+    for names in torch.ops.stnkit.option_names().split(";")
+)
+
+
+def build_info() -> dict[str, str]:
+    """What was built and loaded, for `stnkit info`."""
+    if cuda_failure:
+        cuda = f"none: {cuda_failure}"
+    else:
+        cuda = "for " + torch.ops.stnkit.cuda_architectures()
+    return {"CPU kernels": instruction_set, "CUDA kernels": cuda}

@@ -1,0 +1,31 @@
+"""Allocation for the kernels. It happens here so that running out raises torch's own error."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def is_channels_last(image: Tensor) -> bool:
+    strides = image.stride()
+    return bool(strides[1] == 1 and strides[-1] > 1)
+
+
+def new_image(like: Tensor, batch: int, size: Sequence[int], channels_last: bool) -> Tensor:
+    """An uninitialised image with the channels, dtype and device of `like`."""
+    shape = (batch, like.shape[1], *size)
+    if not channels_last:
+        return like.new_empty(shape)
+    order = (0, *range(2, len(shape)), 1)
+    return torch.empty_permuted(shape, order, dtype=like.dtype, device=like.device)
+
+
+def launch(kernel: Callable[..., int], like: Tensor, *arguments: Any) -> Tensor | None:
+    """Run a kernel whose last argument is scratch, and return the scratch if it asked for any."""
+    needed = kernel(*arguments, None)
+    if not needed:
+        return None
+    scratch = like.new_empty(needed, dtype=torch.uint8)
+    kernel(*arguments, scratch)
+    return scratch

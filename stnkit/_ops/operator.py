@@ -1,0 +1,207 @@
+"""Registers an operator with torch, and calls it by the cheapest route that is right.
+
+The registered operator behaves as one of torch's own does: its derivative rules sit at the
+dispatcher's autograd key, so they serve `torch.func`, forward mode and tracing alike. (Those of
+`torch.library.register_autograd` give silent zeros in forward mode.) That route passes through
+Python twice, so ordinary eager calls skip it and go to the kernel.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch import _C, Tensor
+from torch._functorch.utils import enable_single_level_autograd_function, unwrap_dead_wrappers
+from torch.autograd import Function, forward_ad
+
+from stnkit._ops.library import fragment
+
+Tensors = Sequence[Tensor | None]
+
+
+def _is_ordinary(tensor: Tensor) -> bool:
+    kind = type(tensor)
+    return (
+        (kind is Tensor or kind is torch.nn.Parameter)
+        and not tensor.is_meta
+        and not _C._functorch.is_legacy_batchedtensor(tensor)
+    )
+
+
+def _is_watched() -> bool:
+    """Whether a tracer, a transform or a dispatch mode needs to see the operator."""
+    return bool(
+        _C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+        or _C._len_torch_dispatch_stack()
+        or _C._is_tracing()
+    )
+
+
+def _unchecked_apply(function: type[Function]) -> Callable[..., Any]:
+    """`function.apply`, less its hand-over to `torch.func`, which has had its turn by now."""
+    apply: Callable[..., Any] = super(Function, function).apply  # type: ignore[misc]
+    return apply
+
+
+class Operator(ABC):
+    """An operator whose first `tensor_count` arguments are tensors or None."""
+
+    name: ClassVar[str]
+    signature: ClassVar[str]
+    tensor_count: ClassVar[int]
+
+    def __init__(self) -> None:
+        fragment.define(self.name + self.signature, tags=(torch.Tag.pt2_compliant_tag,))
+        self.op = getattr(torch.ops.stnkit, self.name).default
+        for device in ("CPU", "CUDA"):
+            fragment.impl(self.name, self.run, device)
+        torch.library.register_fake(self.op, self.allocate, lib=fragment)
+        fragment.impl(self.name, self.autograd_kernel, "Autograd", with_keyset=True)
+
+    def __call__(self, *arguments: Any) -> Any:
+        if torch.compiler.is_compiling() or _is_watched():
+            return self.op(*arguments)
+        requires_grad = False
+        for tensor in arguments[: self.tensor_count]:
+            if tensor is not None:
+                if not _is_ordinary(tensor):
+                    return self.op(*arguments)
+                requires_grad |= tensor.requires_grad
+        if requires_grad and torch.is_grad_enabled():
+            return self.record(*arguments)
+        return self.run_eagerly(*arguments)
+
+    @abstractmethod
+    def allocate(self, *arguments: Any, **_: Any) -> Any:
+        """Return the results, uninitialised."""
+
+    @abstractmethod
+    def run(self, *arguments: Any, **_: Any) -> Any:
+        """Return the results, computed by the kernel."""
+
+    def run_eagerly(self, *arguments: Any) -> Any:
+        """`run`, where no compiler owns the memory that it allocates."""
+        return self.run(*arguments)
+
+    @abstractmethod
+    def record(self, *arguments: Any) -> Any:
+        """Return the results, with an autograd history."""
+
+    @abstractmethod
+    def autograd_kernel(self, keys: _C.DispatchKeySet, *arguments: Any) -> Any:
+        """What the dispatcher runs at the autograd key, once for each level of `torch.func`."""
+
+    def below_autograd(self, keys: _C.DispatchKeySet, *arguments: Any) -> Any:
+        with _C._AutoDispatchBelowAutograd():
+            return self.op.redispatch(keys & _C._after_autograd_keyset, *arguments)
+
+
+class Primitive(Operator):
+    """An operator with one result and rules of its own, written in terms of other operators."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        torch.library.register_vmap(self.op, self._vmap, lib=fragment)
+        self._apply_eagerly = _unchecked_apply(self._eager_function())
+        self._apply_dispatched = _unchecked_apply(self._dispatched_function())
+
+    @abstractmethod
+    def backward(self, upstream: Tensor, needed: Sequence[bool], *saved: Any, **_: Any) -> Tensors:
+        """Return a gradient, or None, for each tensor argument."""
+
+    @abstractmethod
+    def tangent(self, tangents: Tensors, *saved: Any, **_: Any) -> Tensor:
+        """Return the result's tangent. At least one of `tangents` is present."""
+
+    @abstractmethod
+    def batch(self, count: int, axes: Sequence[int | None], *arguments: Any, **_: Any) -> Tensor:
+        """Return `count` results stacked on axis 0, for tensors stacked on `axes`."""
+
+    def save(self, *arguments: Any) -> tuple[Tensors, Sequence[Any]]:
+        """The tensors and the other values that `backward` and `tangent` get, in that order."""
+        return arguments[: self.tensor_count], arguments[self.tensor_count :]
+
+    def record(self, *arguments: Any) -> Any:
+        return self._apply_eagerly(*arguments)
+
+    def autograd_kernel(self, keys: _C.DispatchKeySet, *arguments: Any) -> Any:
+        modes = (keys, torch.is_grad_enabled(), _C._is_fwd_grad_enabled())
+        with enable_single_level_autograd_function():
+            return self._apply_dispatched(*arguments, modes)
+
+    def _vmap(self, info: Any, axes: Sequence[int | None], *arguments: Any) -> tuple[Tensor, int]:
+        return self.batch(info.batch_size, axes, *arguments), 0
+
+    def _gradients(self, ctx: Any, upstream: Tensor | None, tensors: Tensors) -> tuple[Any, ...]:
+        needed = ctx.needs_input_grad
+        found = () if upstream is None else self.backward(upstream, needed, *tensors, *ctx.settings)
+        return (*found, *(None,) * (len(needed) - len(found)))
+
+    def _eager_function(self) -> type[Function]:
+        def forward(ctx: Any, *arguments: Any) -> Any:
+            tensors, ctx.settings = self.save(*arguments)
+            ctx.save_for_backward(*tensors)
+            return self.run_eagerly(*arguments)
+
+        def backward(ctx: Any, upstream: Tensor) -> tuple[Any, ...]:
+            return self._gradients(ctx, upstream, ctx.saved_tensors)
+
+        return self._function(forward=forward, backward=backward)
+
+    def _dispatched_function(self) -> type[Function]:
+        def forward(ctx: Any, *arguments_and_modes: Any) -> Any:
+            *arguments, (keys, grad_mode, forward_mode) = arguments_and_modes
+            tensors, ctx.settings = self.save(*arguments)
+            ctx.save_for_backward(*tensors)
+            ctx.save_for_forward(*tensors)
+            ctx.set_materialize_grads(False)
+            # A Function turns both modes off, but outer levels of torch.func still need them.
+            with torch.set_grad_enabled(grad_mode), forward_ad._set_fwd_grad_enabled(forward_mode):
+                return self.below_autograd(keys, *arguments)
+
+        def backward(ctx: Any, upstream: Tensor | None) -> tuple[Any, ...]:
+            return self._gradients(ctx, upstream, unwrap_dead_wrappers(ctx.saved_tensors))
+
+        def jvp(ctx: Any, *tangents: Tensor | None) -> Tensor:
+            # Outer levels differentiate this tangent, so only this level's own is stripped.
+            with forward_ad._set_fwd_grad_enabled(True):
+                primals = [
+                    t if t is None else torch._unpack_dual(t, 0)[0] for t in ctx.saved_tensors
+                ]
+                return self.tangent(tangents[: self.tensor_count], *primals, *ctx.settings)
+
+        return self._function(forward=forward, backward=backward, jvp=jvp)
+
+    def _function(self, **methods: Callable[..., Any]) -> type[Function]:
+        namespace = {name: staticmethod(method) for name, method in methods.items()}
+        return type(type(self).__name__, (Function,), namespace)
+
+
+class Fused(Operator):
+    """A kernel for a composition of primitives, which takes over when it is itself transformed."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        fragment.impl(self.name, self.compose, "FuncTorchBatchedDecomposition")
+
+    @abstractmethod
+    def compose(self, *arguments: Any, **_: Any) -> Any:
+        """Return the results, computed by differentiable operators."""
+
+    def record(self, *arguments: Any) -> Any:
+        return self.compose(*arguments)
+
+    def autograd_kernel(self, keys: _C.DispatchKeySet, *arguments: Any) -> Any:
+        tensors = [t for t in arguments[: self.tensor_count] if t is not None]
+        if (torch.is_grad_enabled() and any(t.requires_grad for t in tensors)) or any(
+            torch._unpack_dual(t, 0)[1] is not None for t in tensors if t.is_floating_point()
+        ):
+            return self.compose(*arguments)
+        return self.below_autograd(keys, *arguments)
+
+
+def stacked(tensor: Tensor, axis: int | None, count: int) -> Tensor:
+    """A tensor under vmap, with the mapped axis first whether it had one or not."""
+    return tensor.expand(count, *tensor.shape) if axis is None else tensor.movedim(axis, 0)
