@@ -37,6 +37,23 @@ struct Stencil {
     }
   }
 
+  // Whether a stencil here would be interior, and of order 0.
+  static STN_INLINE bool is_plain(const Geometry<Scalar, D>& geometry,
+                                  const PerAxis<Real, D>& position_px) {
+    Mask inside = Taps<Kernel, Real>::is_interior(position_px[0], geometry.boundary[0]);
+    STN_UNROLL
+    for (int a = 1; a < D; ++a) {
+      inside = inside && Taps<Kernel, Real>::is_interior(position_px[a], geometry.boundary[a]);
+    }
+    return L::all(inside) && !geometry.is_derivative;
+  }
+
+  // The short way to a stencil for which is_plain holds.
+  STN_INLINE explicit Stencil(const PerAxis<Real, D>& position_px) : is_gradient(false) {
+    STN_UNROLL
+    for (int a = 0; a < D; ++a) axis[a].template place<true>(position_px[a], {}, {0, 1});
+  }
+
   // Where the result is NaN or, for an integer image, `fill`.
   STN_INLINE Mask undefined() const { return is_gradient ? Mask{} : has_no_position(); }
 

@@ -27,10 +27,17 @@ struct Taps {
   Mask undefined;  // the position is NaN, or as good as NaN; every tap is then outside
   bool interior;   // in every lane the taps are K consecutive pixels of the image
 
+  // The lanes whose taps no boundary rule touches.
+  static STN_INLINE Mask is_interior(Real position, const Boundary<Scalar>& boundary) {
+    constexpr Scalar before = Kernel::before, after = K > 2 ? K - 2 - Kernel::before : 0;
+    return position > before && position < boundary.last - after;
+  }
+
+  // A caller that has tested is_interior itself says so, and carries none of the edge's code.
+  template <bool kKnownInterior = false>
   STN_INLINE void place(Real position, const Boundary<Scalar>& boundary,
                         const Derivative<Scalar>& derivative) {
-    constexpr Scalar before = Kernel::before, after = K > 2 ? K - 2 - Kernel::before : 0;
-    interior = L::all(position > before && position < boundary.last - after);
+    interior = kKnownInterior || L::all(is_interior(position, boundary));
     undefined = Mask{};
     Real direction = broadcast<Real>(Scalar(1)), t;
     if (interior) {
