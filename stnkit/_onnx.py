@@ -169,7 +169,7 @@ def _native_resize_mode(
         if rank != 2 or align_corners or version < _ONNXSCRIPT_WITH_ANTIALIAS:
             return None
     if mode == "bilinear":
-        return {1: "linear", 2: "bilinear", 3: "trilinear"}.get(rank)
+        return {2: "bilinear", 3: "trilinear"}.get(rank)
     return mode if (mode, rank) == ("bicubic", 2) else None
 
 
