@@ -1,0 +1,17 @@
+import pytest
+import torch
+
+CUDA = pytest.param(
+    "cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+)
+
+
+@pytest.fixture(params=["cpu", CUDA])
+def device(request):
+    return torch.device(request.param)
+
+
+@pytest.fixture(params=[CUDA])
+def cuda(request):
+    """For tests that mean nothing on a CPU. As a parameter, so that `-k cuda` finds them."""
+    return torch.device(request.param)
