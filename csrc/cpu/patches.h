@@ -1,0 +1,232 @@
+// The samplers' unit of work: a patch of output points, small enough for its tables to stay in
+// the first-level cache while every channel is run over them. A group is one vector of its points.
+#pragma once
+
+#include "cpu/copy.h"
+
+namespace stnkit {
+
+inline constexpr int kPatchPoints = 512;
+
+template <class Real>
+inline constexpr int kPatchGroups = kPatchPoints / kLanes<Real>;
+
+// `rows` stretches of `length` consecutive points. In a buffer, each is padded to whole groups.
+struct Patch {
+  int64_t item;
+  int64_t first;  // points are numbered through the item, x fastest
+  int64_t row_step;
+  int rows, length;
+
+  template <class Real>
+  int groups_per_row() const {
+    return divide_up(length, kLanes<Real>);
+  }
+  template <class Real>
+  int groups() const {
+    return rows * groups_per_row<Real>();
+  }
+
+  // Calls visit(group, its first point, the points from there to the end of the row).
+  template <class Real, class Visit>
+  STN_INLINE void for_each_group(Visit visit) const {
+    const Patch patch = *this;
+    for (int row = 0, group = 0; row < patch.rows; ++row) {
+      const int64_t start = patch.first + row * patch.row_step;
+      for (int i = 0; i < patch.length; i += kLanes<Real>) {
+        visit(group++, start + i, patch.length - i);
+      }
+    }
+  }
+};
+
+// Cuts each item's points into patches of at most `capacity`, a power of two.
+class Tiling {
+ public:
+  // Tiles keep the footprint of a rotated patch compact. Without them a patch is one stretch.
+  Tiling(const Image& points, int capacity, bool tiles)
+      : width_(points.pixels()), length_(capacity) {
+    if (tiles && points.size[0] >= 2 * kTileWidth && capacity > kTileWidth) {
+      width_ = points.size[0];
+      length_ = kTileWidth;
+    }
+    height_ = points.pixels() / width_;
+    rows_ = capacity / length_;
+    across_ = divide_up<int64_t>(width_, length_);
+    patches_ = across_ * divide_up<int64_t>(height_, rows_);
+  }
+
+  int64_t patches() const { return patches_; }
+
+  Patch patch(int64_t item, int64_t number) const {
+    const int64_t x = number % across_ * length_, y = number / across_ * rows_;
+    return {item, y * width_ + x, width_, int(smaller<int64_t>(rows_, height_ - y)),
+            int(smaller<int64_t>(length_, width_ - x))};
+  }
+
+ private:
+  static constexpr int kTileWidth = 64;
+
+  int64_t width_, height_, across_, patches_;
+  int length_, rows_;
+};
+
+// A vector for each axis of each group: positions, coordinates or their gradients.
+template <class Real>
+struct PatchPoints {
+  Real along[kMaxRank][kPatchGroups<Real>];
+
+  template <int D>
+  STN_INLINE PerAxis<Real, D> get(int group) const {
+    PerAxis<Real, D> point;
+    STN_UNROLL
+    for (int a = 0; a < D; ++a) point[a] = along[a][group];
+    return point;
+  }
+  template <int D>
+  STN_INLINE void set(int group, const PerAxis<Real, D>& point) {
+    STN_UNROLL
+    for (int a = 0; a < D; ++a) along[a][group] = point[a];
+  }
+
+  Sheet sheet() { return {along, kDtypeOf<ScalarOf<Real>>, 1, kPatchPoints}; }
+};
+
+// Counts through the pixels of an image a vector at a time.
+template <class Real, int D>
+class PixelCounter {
+  using Integer = IntegersOf<Real>;
+  using Index = ScalarOf<Integer>;
+
+ public:
+  explicit PixelCounter(const int64_t* size) {
+    Index pixel[D] = {};
+    for (int a = 0; a < D; ++a) size_[a] = Index(size[a]);
+    for (int lane = 0; lane < kLanes<Real>; ++lane) {
+      for (int a = 0; a < D; ++a) lanes_[a][lane] = pixel[a];
+      for (int a = 0; ++pixel[a] == size_[a] && a < D - 1; ++a) pixel[a] = 0;
+    }
+    for (int a = 0; a < D; ++a) step_[a] = broadcast<Integer>(pixel[a]);
+  }
+
+  // Calls visit(group, output_px) for each group.
+  template <class Visit>
+  STN_INLINE void for_each(const Patch& patch, Visit visit) const {
+    const int groups_per_row = patch.groups_per_row<Real>();
+    for (int row = 0, group = 0; row < patch.rows; ++row) {
+      PerAxis<Integer, D> pixel;
+      Index rest = Index(patch.first + row * patch.row_step);
+      STN_UNROLL
+      for (int a = 0; a < D; ++a) {
+        pixel[a] = broadcast<Integer>(a < D - 1 ? rest % size_[a] : rest);
+        rest /= size_[a];
+      }
+      advance(pixel, lanes_);
+      for (int i = 0; i < groups_per_row; ++i, advance(pixel, step_)) {
+        PerAxis<Real, D> output_px;
+        STN_UNROLL
+        for (int a = 0; a < D; ++a) output_px[a] = __builtin_convertvector(pixel[a], Real);
+        visit(group++, output_px);
+      }
+    }
+  }
+
+ private:
+  STN_INLINE void advance(PerAxis<Integer, D>& pixel, const PerAxis<Integer, D>& step) const {
+    STN_UNROLL
+    for (int a = 0; a < D; ++a) {
+      pixel[a] += step[a];
+      if (a == D - 1) break;
+      const auto carry = pixel[a] > size_[a] - 1;
+      pixel[a] -= carry & size_[a];
+      pixel[a + 1] -= carry;
+    }
+  }
+
+  PerAxis<Integer, D> lanes_, step_;
+  Index size_[D];
+};
+
+// Whether point number p lies at p * stride.
+inline bool has_even_stride(const Image& image, int64_t& stride) {
+  stride = image.stride[image.size[0] > 1 ? 0 : image.size[1] > 1 ? 1 : 2];
+  return (image.size[1] == 1 || image.stride[1] == stride * image.size[0]) &&
+         (image.size[2] == 1 || image.stride[2] == stride * image.size[0] * image.size[1]);
+}
+
+// Calls visit(sheet, done, count) for each evenly spaced stretch among `length` points of an item
+// from `first` on. The sheet has a row for each point, and a column for each channel.
+template <class Visit>
+void for_each_stretch(const Image& image, int64_t item, int64_t first, int64_t length,
+                      Visit visit) {
+  const auto sheet = [&](int64_t offset, int64_t stride) {
+    return Sheet{advanced(image.data, image.dtype, item * image.batch_stride + offset), image.dtype,
+                 stride, image.channel_stride};
+  };
+  if (int64_t stride; has_even_stride(image, stride)) {
+    return visit(sheet(first * stride, stride), 0, length);
+  }
+  for (int64_t done = 0, count; done < length; done += count) {
+    const int64_t x = (first + done) % image.size[0], row = (first + done) / image.size[0];
+    const int64_t y = row % image.size[1], z = row / image.size[1];
+    count = smaller(length - done, image.size[0] - x);
+    visit(sheet(x * image.stride[0] + y * image.stride[1] + z * image.stride[2], image.stride[0]),
+          done, count);
+  }
+}
+
+// Calls visit(in the image, in the buffer, points) for each stretch of a patch.
+template <class Real, class Visit>
+void for_each_stretch(const Image& image, const Patch& patch, const Sheet& buffer, Visit visit) {
+  const int pitch = patch.groups_per_row<Real>() * kLanes<Real>;
+  for (int row = 0; row < patch.rows; ++row) {
+    for_each_stretch(image, patch.item, patch.first + row * patch.row_step, patch.length,
+                     [&](const Sheet& stretch, int64_t done, int64_t count) {
+                       visit(stretch, buffer.at(row * pitch + done, 0), count);
+                     });
+  }
+}
+
+// Fills a buffer that has a row for each point with `channels` channels from `channel` on. The
+// lanes past the end of each row of the patch repeat its last point.
+template <class Real>
+void read_patch(const Image& image, const Patch& patch, int64_t channel, int64_t channels,
+                const Sheet& buffer) {
+  for_each_stretch<Real>(image, patch, buffer, [&](Sheet from, Sheet to, int64_t count) {
+    copy<Real>(from.at(0, channel), to, count, channels);
+  });
+  const int pitch = patch.groups_per_row<Real>() * kLanes<Real>;
+  if (pitch == patch.length) return;
+  for (int row = 0; row < patch.rows; ++row) {
+    auto* last = static_cast<ScalarOf<Real>*>(buffer.at(row * pitch + patch.length - 1, 0).data);
+    for (int spare = 1; spare <= pitch - patch.length; ++spare) {
+      for (int64_t c = 0; c < channels; ++c) {
+        last[spare * buffer.row_stride + c * buffer.column_stride] = last[c * buffer.column_stride];
+      }
+    }
+  }
+}
+
+template <class Real>
+void write_patch(const Image& image, const Patch& patch, int64_t channel, int64_t channels,
+                 const Sheet& buffer) {
+  for_each_stretch<Real>(image, patch, buffer, [&](Sheet to, Sheet from, int64_t count) {
+    copy<Real>(from, to.at(0, channel), count, channels);
+  });
+}
+
+// Zeroes the lanes past the end of each row, before a sum over points.
+template <class Real>
+void clear_spare_lanes(const Patch& patch, int rank, PatchPoints<Real>& points) {
+  const int groups = patch.groups_per_row<Real>();
+  const auto used =
+      lane_numbers<Real>() < ScalarOf<Real>(patch.length - (groups - 1) * kLanes<Real>);
+  for (int a = 0; a < rank; ++a) {
+    for (int row = 1; row <= patch.rows; ++row) {
+      Real& last = points.along[a][row * groups - 1];
+      last = used ? last : Real{};
+    }
+  }
+}
+
+}  // namespace stnkit

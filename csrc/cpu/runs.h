@@ -1,0 +1,146 @@
+// Transposing loads and stores. Each lane has its own address, at which lies a run of N elements:
+// one access moves the whole run, which is several times faster than N gathers.
+#pragma once
+
+#include "cpu/elements.h"
+
+namespace stnkit {
+
+// Transposes each 4 x 4 block of lanes.
+template <class V>
+STN_INLINE void transpose_quads(V (&rows)[4]) {
+  constexpr int L = kLanes<V>;
+  const auto low = [](int i) { return (i & ~3) + (i & 2) / 2 + (i & 1) * L; };
+  const auto high = [](int i) { return (i & ~3) + (i & 2) / 2 + (i & 1) * L + 2; };
+  const auto front = [](int i) { return (i & ~2) + (i & 2) / 2 * L; };
+  const auto back = [](int i) { return (i | 2) + (i & 2) / 2 * L; };
+  const V a = shuffle<L>(rows[0], rows[1], low), b = shuffle<L>(rows[2], rows[3], low);
+  const V c = shuffle<L>(rows[0], rows[1], high), d = shuffle<L>(rows[2], rows[3], high);
+  rows[0] = shuffle<L>(a, b, front);
+  rows[1] = shuffle<L>(a, b, back);
+  rows[2] = shuffle<L>(c, d, front);
+  rows[3] = shuffle<L>(c, d, back);
+}
+
+// The vector of N floats whose lanes from i to i + 3 are quad_at(i).
+template <int N, class QuadAt>
+STN_INLINE Vector<float, N> join_quads(QuadAt quad_at, int first = 0) {
+  if constexpr (N == 4) {
+    return quad_at(first);
+  } else {
+    return shuffle<N>(join_quads<N / 2>(quad_at, first), join_quads<N / 2>(quad_at, first + N / 2),
+                      [](int i) { return i; });
+  }
+}
+
+// `Bytes` bytes from each lane's address, as 32-bit words.
+template <int Bytes, class V, int N, class AddressOf>
+STN_INLINE void load_words(AddressOf address_of, V (&words)[N]) {
+  constexpr int L = kLanes<V>;
+  if constexpr (Bytes == 16) {
+    STN_UNROLL
+    for (int j = 0; j < 4; ++j) {
+      words[j] = join_quads<L>(
+          [&](int i) STN_LAMBDA { return load_bits<Short<float>>(address_of(i + j)); });
+    }
+    transpose_quads(words);
+  } else if constexpr (Bytes == 8) {
+    V pairs[2];
+    STN_UNROLL
+    for (int j = 0; j < 2; ++j) {
+      pairs[j] = bits_as<V>(each_lane<Vector<double, L / 2>>([&](int i) STN_LAMBDA {
+        return load_bits<double>(address_of(i / 2 * 4 + i % 2 + 2 * j));
+      }));
+    }
+    const auto even = [](int i) { return (i & ~3) + (i & 1) * 2 + (i & 2) / 2 * L; };
+    const auto odd = [](int i) { return (i & ~3) + (i & 1) * 2 + (i & 2) / 2 * L + 1; };
+    words[0] = shuffle<L>(pairs[0], pairs[1], even);
+    words[1] = shuffle<L>(pairs[0], pairs[1], odd);
+  } else if constexpr (Bytes == 4) {
+    words[0] = each_lane<V>([&](int i) STN_LAMBDA { return load_bits<float>(address_of(i)); });
+  } else {
+    using Bits = std::conditional_t<Bytes == 1, uint8_t, uint16_t>;
+    words[0] = bits_as<V>(
+        each_lane<WordsOf<V>>([&](int i) STN_LAMBDA { return load_bits<Bits>(address_of(i)); }));
+  }
+}
+
+// run[k][lane] = address_of(lane)[k], for N of 1, 2 or 4.
+template <class V, int N, class AddressOf>
+STN_INLINE void load_runs(AddressOf address_of, V (&run)[N]) {
+  using E = std::remove_cvref_t<decltype(*address_of(0))>;
+  if constexpr (sizeof(ScalarOf<V>) == 8) {
+    STN_UNROLL
+    for (int k = 0; k < N; ++k) {
+      run[k] = each_lane<V>([&](int i) STN_LAMBDA { return load<double>(address_of(i) + k); });
+    }
+  } else {
+    constexpr int kBits = 8 * sizeof(E), kPerWord = 32 / kBits;
+    V words[divide_up(N, kPerWord)];
+    load_words<N * sizeof(E)>(address_of, words);
+    STN_UNROLL
+    for (int k = 0; k < N; ++k) {
+      const auto word = bits_as<WordsOf<V>>(words[k / kPerWord]);
+      run[k] = decode<E, V>(word >> k % kPerWord * kBits & ~0u >> (32 - kBits));
+    }
+  }
+}
+
+// address_of(lane)[k] = run[k][lane].
+template <class V, class AddressOf>
+STN_INLINE void store_runs(AddressOf address_of, V (&run)[4]) {
+  if constexpr (sizeof(ScalarOf<V>) == 8) {
+    for (int i = 0; i < kLanes<V>; ++i) {
+      for (int k = 0; k < 4; ++k) store(address_of(i) + k, double(run[k][i]));
+    }
+  } else {
+    transpose_quads(run);
+    STN_UNROLL
+    for (int i = 0; i < kLanes<V>; i += 4) {
+      STN_UNROLL
+      for (int j = 0; j < 4; ++j) {
+        store(address_of(i + j), reinterpret_cast<const Short<float>*>(&run[j])[i / 4]);
+      }
+    }
+  }
+}
+
+// Lane i of line J, out of N lines whose elements alternate through `mixed`.
+template <int J, class V, int N>
+STN_INLINE V unmixed(const V (&mixed)[N]) {
+  constexpr int L = kLanes<V>;
+  const V two = shuffle<L>(mixed[0], mixed[1], [](int i) { return (i * N + J) % (2 * L); });
+  if constexpr (N == 2) return two;
+  return shuffle<L>(two, mixed[N - 1], [](int i) { return i * N + J < 2 * L ? i : i * N + J - L; });
+}
+
+// Vector J of those through which the elements of the N lines alternate.
+template <int J, class V, int N>
+STN_INLINE V mixed(const V (&lines)[N]) {
+  constexpr int L = kLanes<V>;
+  const V two = shuffle<L>(lines[0], lines[1],
+                           [](int i) { return (J * L + i) / N + ((J * L + i) % N == 1) * L; });
+  if constexpr (N == 2) return two;
+  return shuffle<L>(two, lines[N - 1],
+                    [](int i) { return (J * L + i) % N < 2 ? i : (J * L + i) / N + L; });
+}
+
+// Loads pixels of N channels, 2 or 3, as a vector for each channel.
+template <class V, int N, class E>
+STN_INLINE void load_interleaved(const E* from, V (&lines)[N]) {
+  V parts[N];
+  STN_UNROLL
+  for (int j = 0; j < N; ++j) parts[j] = load<V>(from + j * kLanes<V>);
+  lines[0] = unmixed<0>(parts);
+  lines[1] = unmixed<1>(parts);
+  if constexpr (N == 3) lines[2] = unmixed<2>(parts);
+}
+
+template <class V, int N, class E>
+STN_INLINE void store_interleaved(E* to, const V (&lines)[N]) {
+  store(to, mixed<0>(lines));
+  store(to + kLanes<V>, mixed<1>(lines));
+  if constexpr (N == 3) store(to + 2 * kLanes<V>, mixed<2>(lines));
+}
+
+}  // namespace stnkit

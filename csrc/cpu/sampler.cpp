@@ -1,0 +1,220 @@
+// Each step is a short loop over a patch's groups. Most groups are interior and take a way that
+// has no boundary code in it; the rest are done out of line, so as not to crowd its registers.
+#include "cpu/sampler.h"
+
+#include "math/sources.h"
+
+namespace stnkit {
+namespace {
+
+template <class Real, int D>
+using GeometryOf = Geometry<ScalarOf<Real>, D>;
+
+template <class Kernel, int D>
+constexpr int kTaps = Kernel::taps * (D > 1 ? Kernel::taps : 1) * (D > 2 ? Kernel::taps : 1);
+
+template <class Real, int D>
+void locate_by_matrix(const Space<Real, D> space, const Theta& theta, const Patch& patch,
+                      PatchPoints<Real>& position_px) {
+  const auto matrix = load_theta<ScalarOf<Real>, D>(theta, patch.item);
+  const auto source = MatrixSource<ScalarOf<Real>, D>::of(space.geometry, matrix);
+  space.pixels.for_each(patch, [&](int group, const PerAxis<Real, D>& output_px) STN_LAMBDA {
+    position_px.set(group, source.position(space.geometry, output_px, [&] { return matrix; }));
+  });
+}
+
+template <class Real, int D>
+void locate_by_grid(const Space<Real, D> space, const Image& grid, const Patch& patch,
+                    PatchPoints<Real>& points) {
+  read_patch<Real>(grid, patch, 0, D, points.sheet());
+  const auto convert = [&](int group, const PerAxis<Real, D>& output_px) STN_LAMBDA {
+    points.set(group, grid_position(space.geometry, points.template get<D>(group), output_px));
+  };
+  if (space.geometry.source == Source::displacement) return space.pixels.for_each(patch, convert);
+  for (int group = 0, groups = patch.groups<Real>(); group < groups; ++group) convert(group, {});
+}
+
+template <class Kernel, class Real, int D>
+struct Placement {
+  using Stencil = stnkit::Stencil<Kernel, Real, D>;
+  using Scalar = ScalarOf<Real>;
+  using Integer = IntegersOf<Real>;
+  static constexpr int T = kTaps<Kernel, D>;
+
+  const Geometry<Scalar, D>& geometry;
+  const IntegerOf<Scalar>* stride;
+  Scalar undefined_fill_weight;
+
+  __attribute__((noinline)) void place_edge(const PatchPoints<Real>& position_px, int group,
+                                            TapTable<Real>& table) const {
+    const Stencil stencil(geometry, position_px.template get<D>(group));
+    Integer all_taps = ~Integer{};
+    int at = group * T;
+    stencil.for_each(stencil.offsets(stride), [&](Integer offset, Real weight) STN_LAMBDA {
+      all_taps &= table.offset[at] = offset;
+      table.weight[at++] = weight;
+    });
+    table.fill_weight[group] = stencil.undefined() ? broadcast<Real>(undefined_fill_weight)
+                                                   : stencil.fill_weight(geometry);
+    table.region[group] = Lanes<Real>::all(all_taps < 0) ? Region::outside : Region::edge;
+    table.all_interior = false;
+  }
+
+  void place(const PatchPoints<Real>& position_px, int groups, TapTable<Real>& table) const {
+    const Geometry<Scalar, D> local = geometry;
+    const IntegerOf<Scalar> step[kMaxRank] = {stride[0], stride[1], stride[2]};
+    table.all_interior = true;
+    for (int group = 0; group < groups; ++group) {
+      const auto position = position_px.template get<D>(group);
+      if (!Stencil::is_plain(local, position)) {
+        place_edge(position_px, group, table);
+        continue;
+      }
+      const Stencil stencil(position);
+      Integer first{};
+      STN_UNROLL
+      for (int a = 0; a < D; ++a) first += stencil.axis[a].index[0] * step[a];
+      table.first[group] = first;
+      Real* weights = table.weight + group * T;
+      stencil.for_each({}, [&](Integer, Real weight) STN_LAMBDA { *weights++ = weight; });
+      table.region[group] = Region::interior;
+    }
+  }
+
+  __attribute__((noinline)) void differentiate_edge(PatchPoints<Real>& points, int group,
+                                                    const Real* by_tap, const Real* by_fill) const {
+    const Stencil stencil(geometry, points.template get<D>(group));
+    auto by_position = stencil.slopes(stencil.offsets(stride), [&](Integer offset) STN_LAMBDA {
+      const Real value = *by_tap++;
+      return offset < 0 ? Real{} : value;
+    });
+    if (by_fill) {
+      STN_UNROLL
+      for (int a = 0; a < D; ++a) {
+        by_position[a] += weighted_fill(stencil.fill_slope(geometry, a), by_fill[group]);
+      }
+    }
+    points.set(group, by_position);
+  }
+
+  void differentiate(PatchPoints<Real>& points, int groups, const Real* by_tap,
+                     const Real* by_fill) const {
+    const Geometry<Scalar, D> local = geometry;
+    for (int group = 0; group < groups; ++group) {
+      const auto position = points.template get<D>(group);
+      const Real* next = by_tap + group * T;
+      if (Stencil::is_plain(local, position)) {
+        points.set(group,
+                   Stencil(position).slopes({}, [&](Integer) STN_LAMBDA { return *next++; }));
+      } else {
+        differentiate_edge(points, group, next, by_fill);
+      }
+    }
+  }
+};
+
+// std::visit, but without the exception that older systems lack.
+template <class AnySpace, class Visit>
+void visit_space(const AnySpace& space, Visit visit) {
+  visit_rank(int(space.index()) + 1, [&](auto d) { visit(*std::get_if<d - 1>(&space)); });
+}
+
+}  // namespace
+
+template <class Real>
+auto Sampler<Real>::space_of(const Sampling& sampling, const Image& image, const Image& points)
+    -> AnySpace {
+  const auto space = [&]<int D>(Constant<D>) {
+    return Space<Real, D>{Geometry<Scalar, D>::of(sampling.options, image.size, points.size),
+                          PixelCounter<Real, D>(points.size)};
+  };
+  if (sampling.rank == 1) return space(Constant<1>{});
+  if (sampling.rank == 2) return space(Constant<2>{});
+  return space(Constant<3>{});
+}
+
+template <class Real>
+Sampler<Real>::Sampler(const Sampling& sampling, const Image& image, const Image& points)
+    : sampling_(sampling),
+      space_(space_of(sampling, image, points)),
+      undefined_fill_weight_(is_floating(image.dtype) ? NAN : 1) {
+  visit_filter(sampling.options.filter, [&](auto kernel) { pattern_.run = kernel.taps; });
+  pattern_.taps = 1;
+  pattern_.offset[0] = 0;
+  for (int a = 0; a < kMaxRank; ++a) {
+    stride_[a] = IntegerOf<Scalar>(image.stride[a]);
+    if (a >= sampling.rank) continue;
+    for (int tap = pattern_.taps; tap < pattern_.taps * pattern_.run; ++tap) {
+      pattern_.offset[tap] = pattern_.offset[tap - pattern_.taps] + image.stride[a];
+    }
+    pattern_.taps *= pattern_.run;
+  }
+}
+
+template <class Real>
+void Sampler<Real>::locate(const Patch& patch, PatchPoints<Real>& position_px) const {
+  const Coordinates& coordinates = sampling_.coordinates;
+  visit_space(space_, [&](const auto& space) {
+    if (coordinates.theta.data) {
+      locate_by_matrix(space, coordinates.theta, patch, position_px);
+    } else {
+      locate_by_grid(space, coordinates.grid, patch, position_px);
+    }
+  });
+}
+
+template <class Real>
+void Sampler<Real>::place(const PatchPoints<Real>& position_px, int groups,
+                          TapTable<Real>& table) const {
+  visit_space(space_, [&]<int D>(const Space<Real, D>& space) {
+    visit_filter(sampling_.options.filter, [&]<class Kernel>(Kernel) {
+      Placement<Kernel, Real, D>{space.geometry, stride_, undefined_fill_weight_}.place(
+          position_px, groups, table);
+    });
+  });
+}
+
+template <class Real>
+void Sampler<Real>::differentiate(PatchPoints<Real>& position_px, int groups,
+                                  const PerTap<Real>& by_tap, const Real* by_fill) const {
+  visit_space(space_, [&]<int D>(const Space<Real, D>& space) {
+    visit_filter(sampling_.options.filter, [&]<class Kernel>(Kernel) {
+      Placement<Kernel, Real, D>{space.geometry, stride_, undefined_fill_weight_}.differentiate(
+          position_px, groups, by_tap, by_fill);
+    });
+  });
+}
+
+template <class Real>
+void Sampler<Real>::pull_back(const Patch& patch, PatchPoints<Real>& by_position,
+                              ThetaSum& sum) const {
+  const Theta& theta = sampling_.coordinates.theta;
+  clear_spare_lanes(patch, sampling_.rank, by_position);
+  visit_space(space_, [&]<int D>(const Space<Real, D>& space) {
+    const auto& geometry = space.geometry;
+    const auto source =
+        MatrixSource<Scalar, D>::of(geometry, load_theta<Scalar, D>(theta, patch.item));
+    MatrixGradient<Real, D> lanes{};
+    space.pixels.for_each(patch, [&](int group, const PerAxis<Real, D>& output_px) STN_LAMBDA {
+      source.pull_back(geometry, output_px, by_position.template get<D>(group), lanes);
+    });
+    sum.add(lanes, theta.projective,
+            [&](int row, int column) { return geometry.theta_to_pixels[row][column]; });
+  });
+}
+
+template <class Real>
+void Sampler<Real>::pull_back(const Patch& patch, PatchPoints<Real>& by_position,
+                              const Image& grad_grid) const {
+  visit_space(space_, [&]<int D>(const Space<Real, D>& space) {
+    for (int group = 0, groups = patch.groups<Real>(); group < groups; ++group) {
+      by_position.set(group, grid_gradient(space.geometry, by_position.template get<D>(group)));
+    }
+  });
+  write_patch<Real>(grad_grid, patch, 0, sampling_.rank, by_position.sheet());
+}
+
+template class Sampler<Floats>;
+template class Sampler<Doubles>;
+
+}  // namespace stnkit

@@ -1,0 +1,55 @@
+// Everything about a sampling call that does not depend on the channel: where a patch's points
+// fall, their stencils, and the way back from the taps to the coordinates.
+#pragma once
+
+#include <variant>
+
+#include "cpu/tap_table.h"
+#include "cpu/theta.h"
+
+namespace stnkit {
+
+template <class Real, int D>
+struct Space {
+  Geometry<ScalarOf<Real>, D> geometry;
+  PixelCounter<Real, D> pixels;
+};
+
+template <class Real>
+class Sampler {
+ public:
+  using Scalar = ScalarOf<Real>;
+
+  // Offsets follow the strides of `image`. `points` is the output or its gradient.
+  Sampler(const Sampling& sampling, const Image& image, const Image& points);
+
+  const Sampling& sampling() const { return sampling_; }
+  const TapPattern& pattern() const { return pattern_; }
+
+  // The positions, in the input's pixels. Spare lanes get positions too, which mean nothing.
+  void locate(const Patch& patch, PatchPoints<Real>& position_px) const;
+
+  void place(const PatchPoints<Real>& position_px, int groups, TapTable<Real>& table) const;
+
+  // Replaces each position by its gradient. `by_tap` is the gradient of each tap's weight, and
+  // `by_fill` that of the fill's weight, for each group, or null if that is zero.
+  void differentiate(PatchPoints<Real>& position_px, int groups, const PerTap<Real>& by_tap,
+                     const Real* by_fill) const;
+
+  // These take a position's gradient back to its source, and use up `by_position`.
+  void pull_back(const Patch& patch, PatchPoints<Real>& by_position, ThetaSum& sum) const;
+  void pull_back(const Patch& patch, PatchPoints<Real>& by_position, const Image& grad_grid) const;
+
+ private:
+  using AnySpace = std::variant<Space<Real, 1>, Space<Real, 2>, Space<Real, 3>>;
+
+  static AnySpace space_of(const Sampling& sampling, const Image& image, const Image& points);
+
+  const Sampling& sampling_;
+  AnySpace space_;
+  TapPattern pattern_;
+  IntegerOf<Scalar> stride_[kMaxRank];
+  Scalar undefined_fill_weight_;
+};
+
+}  // namespace stnkit

@@ -1,0 +1,58 @@
+// The stencils of one patch, written out tap by tap. The kernels that walk channels see only this,
+// and so know nothing of ranks, paddings or where the points came from.
+#pragma once
+
+#include "cpu/patches.h"
+
+namespace stnkit {
+
+inline constexpr int kMaxTaps = Cubic::taps * Cubic::taps * Cubic::taps;
+inline constexpr int kTableTaps = 4096;
+
+// The most points that a patch may have.
+inline int points_for_taps(int taps) { return smaller(kPatchPoints, kTableTaps / taps); }
+
+// Where a group's taps are.
+enum class Region : uint8_t {
+  interior,  // all on the image, in the same pattern for each lane
+  edge,
+  outside,  // none on the image
+};
+
+// The offsets of an interior stencil's taps from its first. Taps are numbered x fastest.
+struct TapPattern {
+  int run;  // taps along x
+  int taps;
+  int64_t offset[kMaxTaps];
+};
+
+// A vector for each tap of each group, at [group * taps + tap].
+template <class V>
+using PerTap = V[kTableTaps / kLanes<V>];
+
+template <class Real>
+struct TapTable {
+  bool all_interior;
+  Region region[kPatchGroups<Real>];
+  // Interior groups have only `first`. Edge groups have `offset`, which is negative outside.
+  IntegersOf<Real> first[kPatchGroups<Real>];
+  PerTap<IntegersOf<Real>> offset;
+  PerTap<Real> weight;
+  Real fill_weight[kPatchGroups<Real>];  // unless interior; NaN where the result must be NaN
+};
+
+// The lanes of a vector in memory. Reading them one by one is cheaper than extracting them.
+template <class V>
+STN_INLINE const ScalarOf<V>* lanes_of(const V& vector) {
+  return reinterpret_cast<const ScalarOf<V>*>(&vector);
+}
+
+// A channel's fill, as the type that it is summed in.
+template <class Scalar>
+STN_INLINE Scalar fill_of(const Fill& fill, Dtype image, int64_t channel) {
+  if (!fill.data) return 0;
+  if (image == Dtype::float64) return static_cast<const double*>(fill.data)[channel * fill.stride];
+  return static_cast<const float*>(fill.data)[channel * fill.stride];
+}
+
+}  // namespace stnkit

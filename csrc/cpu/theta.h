@@ -1,0 +1,88 @@
+// Reading theta, and summing its gradient.
+#pragma once
+
+#include "cpu/memory.h"
+#include "cpu/patches.h"
+#include "cpu/threads.h"
+#include "math/matrix.h"
+
+namespace stnkit {
+
+inline int64_t theta_offset(const Theta& theta, int64_t item, int row, int column) {
+  return item * theta.batch_stride + row * theta.row_stride + column * theta.column_stride;
+}
+
+template <class Scalar, int D>
+Matrix<Scalar, D> load_theta(const Theta& theta, int64_t item) {
+  return Matrix<Scalar, D>::load(theta.projective, [&](int row, int column) {
+    return Scalar(load_any(theta.data, theta.dtype, theta_offset(theta, item, row, column)));
+  });
+}
+
+// A lane sums only its share of one patch. From there on the sum is in double.
+struct ThetaSum {
+  double entry[kMaxRank + 1][kMaxRank + 1];
+
+  // factor(row, column) scales each entry.
+  template <class Real, int D, class Factor>
+  void add(const MatrixGradient<Real, D> lanes, bool projective, Factor factor) {
+    for (int row = 0; row < D + projective; ++row) {
+      for (int column = 0; column <= D; ++column) {
+        double total = 0;
+        for (int lane = 0; lane < kLanes<Real>; ++lane) total += lanes.entry[row][column][lane];
+        entry[row][column] += total * factor(row, column);
+      }
+    }
+  }
+};
+
+// Sums add_patch(patch, sum) over each item. Which patches share a partial sum depends on the
+// shapes alone, so the result is the same on any number of threads.
+class ThetaReduction {
+ public:
+  ThetaReduction(const Tiling& tiling, int64_t items, double cycles, Temporaries& temporaries)
+      : tiling_(tiling), items_(items), workers_(workers_for(cycles)) {
+    const double shares = clamp(cycles / items / kCyclesPerShare, 1.0, double(kMaxShares));
+    patches_per_share_ = divide_up(tiling.patches(), int64_t(shares));
+    shares_ = divide_up(tiling.patches(), patches_per_share_);
+    if (shares_ > 1) partials_ = temporaries.take<ThetaSum>(items * shares_);
+  }
+
+  template <class AddPatch>
+  void run(int rank, const Theta& gradient, AddPatch add_patch) const {
+    for_each_task(workers_, items_ * shares_, [&](int, int64_t task) {
+      const int64_t item = task / shares_, begin = task % shares_ * patches_per_share_;
+      const int64_t end = smaller(begin + patches_per_share_, tiling_.patches());
+      ThetaSum sum{};
+      for (int64_t number = begin; number < end; ++number) {
+        add_patch(tiling_.patch(item, number), sum);
+      }
+      shares_ > 1 ? void(partials_[task] = sum) : write(rank, gradient, item, &sum);
+    });
+    if (shares_ == 1) return;
+    for (int64_t item = 0; item < items_; ++item) {
+      write(rank, gradient, item, partials_ + item * shares_);
+    }
+  }
+
+ private:
+  static constexpr double kCyclesPerShare = 5e4;
+  static constexpr int kMaxShares = 512;
+
+  void write(int rank, const Theta& gradient, int64_t item, const ThetaSum* shares) const {
+    for (int row = 0; row < rank + gradient.projective; ++row) {
+      for (int column = 0; column <= rank; ++column) {
+        double total = 0;
+        for (int64_t share = 0; share < shares_; ++share) total += shares[share].entry[row][column];
+        store_any(gradient.data, gradient.dtype, theta_offset(gradient, item, row, column), total);
+      }
+    }
+  }
+
+  const Tiling& tiling_;
+  int64_t items_, patches_per_share_, shares_;
+  int workers_;
+  ThetaSum* partials_ = nullptr;
+};
+
+}  // namespace stnkit

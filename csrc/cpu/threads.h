@@ -1,0 +1,25 @@
+// Shares tasks among torch's threads. No result depends on which thread runs a task.
+#pragma once
+
+#include <cstdint>
+
+namespace stnkit {
+
+// How many threads are worth waking for about this many cycles of work.
+int workers_for(double cycles);
+
+using TaskRange = void (*)(const void* context, int worker, int64_t begin, int64_t end);
+void run_tasks(int workers, int64_t tasks, TaskRange run, const void* context);
+
+// Calls run(worker, task) for each task. Calls with the same `worker`, which is below `workers`,
+// never overlap. `run` must not throw.
+template <class Run>
+void for_each_task(int workers, int64_t tasks, const Run& run) {
+  const auto run_range = [](const void* context, int worker, int64_t begin, int64_t end) {
+    for (int64_t task = begin; task < end; ++task)
+      (*static_cast<const Run*>(context))(worker, task);
+  };
+  run_tasks(workers, tasks, run_range, &run);
+}
+
+}  // namespace stnkit
