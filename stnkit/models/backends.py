@@ -16,14 +16,21 @@ class TorchAffineGrid(nn.Module):
     def forward(self, theta: Tensor, default_size: tuple[int, ...] = ()) -> Tensor:
         size = default_size if self.size is None else self.size
         rank = theta.shape[-1] - 1
-        return F.affine_grid(theta, [len(theta), 1, *size[-rank:]], self.align_corners)
+        lengths = [size] * rank if isinstance(size, int) else size[-rank:]
+        return F.affine_grid(theta, [len(theta), 1, *lengths], self.align_corners)
 
 
 class TorchGridSampler(nn.Module):
     def __init__(self, layer: GridSampler | Warp) -> None:
         super().__init__()
+        if layer.antialias or getattr(layer, "coordinates", "normalized") != "normalized":
+            raise ValueError(
+                f"backend=torch samples at normalized coordinates without antialiasing, got {layer}"
+            )
         self.mode = layer.mode
-        self.padding_mode = layer.padding_mode
+        self.padding_mode = check_choice(
+            "padding_mode with backend=torch", layer.padding_mode, ("zeros", "border", "reflection")
+        )
         self.align_corners = layer.align_corners
 
     def forward(self, input: Tensor, grid: Tensor) -> Tensor:

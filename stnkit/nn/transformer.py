@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
+from stnkit.functional._arguments import FillLike
 from stnkit.nn.layers import AffineGrid, GridSampler, Warp
 from stnkit.nn.transforms import Parameterization, Transform
 
@@ -16,9 +17,7 @@ class SpatialTransformer(nn.Module):
             identity, so start its last layer at zero weights and zero bias.
         transform: The family of transforms, such as `Affine()`.
         size: The spatial size of the output.
-        mode: As in `grid_sample`.
-        padding_mode: As in `grid_sample`.
-        align_corners: As in `grid_sample`.
+        mode: As in `grid_sample`, like `padding_mode`, `align_corners`, `fill` and `antialias`.
         fused: Apply a matrix with `Warp`, which stores no grid. If false, compose `AffineGrid`
             and `GridSampler`. The values and the state dict are the same either way.
 
@@ -37,9 +36,11 @@ class SpatialTransformer(nn.Module):
         transform: Parameterization,
         size: Sequence[int],
         mode: str = "bilinear",
-        padding_mode: str = "zeros",
+        padding_mode: str | Sequence[str] = "zeros",
         align_corners: bool = False,
         *,
+        fill: FillLike = 0.0,
+        antialias: bool = False,
         fused: bool = True,
     ) -> None:
         super().__init__()
@@ -53,11 +54,15 @@ class SpatialTransformer(nn.Module):
         self.align_corners = align_corners
         self.fused = fused
         if fused:
-            self.warp = Warp(size, mode, padding_mode, align_corners)
+            self.warp = Warp(
+                size, mode, padding_mode, align_corners, fill=fill, antialias=antialias
+            )
         else:
             self.affine_grid = AffineGrid(size, align_corners)
         # Also when fused: a transform that has no matrix goes through its grid.
-        self.sampler = GridSampler(mode, padding_mode, align_corners)
+        self.sampler = GridSampler(
+            mode, padding_mode, align_corners, fill=fill, antialias=antialias
+        )
 
     def localize(self, input: Tensor) -> Transform:
         """Return the transform predicted for each image."""

@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from stnkit import Affine, SpatialTransformer
+from stnkit import Affine, GridSampler, SpatialTransformer
 from stnkit.models.backends import apply_backend
 from stnkit.nn.transforms import AffineMap, Transform
 from stnkit.training.pictures import region_picture
@@ -90,6 +90,11 @@ def test_it_learns_a_known_shift():
         optimizer.step()
     shift_px = 12 * transformer.localize(moved).matrix[0, :, 2]
     assert shift_px.tolist() == pytest.approx([3, -2], abs=0.02)
+
+
+def test_the_torch_backend_refuses_options_that_it_would_ignore():
+    with pytest.raises(ValueError, match=r"backend=torch .*coordinates='pixel'"):
+        apply_backend(nn.Sequential(GridSampler(coordinates="pixel")), "torch")
 
 
 def test_wrong_arguments_are_named():
