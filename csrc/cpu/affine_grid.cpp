@@ -61,7 +61,7 @@ void backward(bool align_corners, const Theta& theta, const Image& upstream,
     points.for_each(patch, [&](int group, const PerAxis<Real, D>& point) STN_LAMBDA {
       matrix.pull_back(point, by_point.template get<D>(group), lanes);
     });
-    sum.add(lanes, theta.projective, [](int, int) { return 1.0; });
+    sum.add(lanes, [](int, int) { return 1.0; });
   });
 }
 

@@ -6,7 +6,8 @@ file(GLOB CPU_SOURCES CONFIGURE_DEPENDS cpu/*.cpp)
 
 function(add_cpu_library instruction_set)
   add_kernel_library(cpu_${instruction_set} $<TARGET_OBJECTS:cpu_binding> ${CPU_SOURCES})
-  target_compile_options(cpu_${instruction_set} PRIVATE ${ARGN})
+  # The kernels are vectorised by hand, so the compiler's own attempts only add code and time.
+  target_compile_options(cpu_${instruction_set} PRIVATE -fno-tree-vectorize ${ARGN})
 endfunction()
 
 add_cpu_library(baseline)

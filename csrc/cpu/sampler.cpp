@@ -198,8 +198,7 @@ void Sampler<Real>::pull_back(const Patch& patch, PatchPoints<Real>& by_position
     space.pixels.for_each(patch, [&](int group, const PerAxis<Real, D>& output_px) STN_LAMBDA {
       source.pull_back(geometry, output_px, by_position.template get<D>(group), lanes);
     });
-    sum.add(lanes, theta.projective,
-            [&](int row, int column) { return geometry.theta_to_pixels[row][column]; });
+    sum.add(lanes, [&](int row, int column) { return geometry.theta_to_pixels[row][column]; });
   });
 }
 

@@ -25,14 +25,22 @@ struct ThetaSum {
 
   // factor(row, column) scales each entry.
   template <class Real, int D, class Factor>
-  void add(const MatrixGradient<Real, D> lanes, bool projective, Factor factor) {
-    for (int row = 0; row < D + projective; ++row) {
+  STN_INLINE void add(const MatrixGradient<Real, D>& lanes, Factor factor) {
+    STN_UNROLL
+    for (int row = 0; row <= D; ++row) {
+      STN_UNROLL
       for (int column = 0; column <= D; ++column) {
-        double total = 0;
-        for (int lane = 0; lane < kLanes<Real>; ++lane) total += lanes.entry[row][column][lane];
-        entry[row][column] += total * factor(row, column);
+        entry[row][column] += total_in_double(lanes.entry[row][column]) * factor(row, column);
       }
     }
+  }
+
+ private:
+  template <class Real>
+  static double total_in_double(Real parts) {
+    double total = 0;
+    for (int lane = 0; lane < kLanes<Real>; ++lane) total += parts[lane];
+    return total;
   }
 };
 
