@@ -31,7 +31,7 @@ def run_python(*arguments, timeout=300):
     path = os.pathsep.join([*map(str, roots), *filter(None, [os.environ.get("PYTHONPATH")])])
     return subprocess.run(
         [sys.executable, *arguments],
-        env={**os.environ, "PYTHONPATH": path},
+        env={**os.environ, "PYTHONPATH": path, "OMP_NUM_THREADS": "1"},
         capture_output=True,
         text=True,
         timeout=timeout,
@@ -152,7 +152,8 @@ class Oracle:
         assert_rounded_once(actual, exact, self.noise, what, least_scale)
 
 
-def check_against_reference(case, device):
-    """Forward, and every gradient at once."""
+def check_against_reference(case, device, longest_sum=0):
+    """Forward, and every gradient at once. Very long float32 sums drift like a random walk."""
     oracle = Oracle(case)
+    oracle.noise += longest_sum**0.5 * torch.finfo(torch.float32).eps / 2
     oracle.check(device, tuple(oracle.gradients))

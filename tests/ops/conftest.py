@@ -1,7 +1,10 @@
 import os
+from importlib.util import find_spec
 
 import pytest
 import torch
+
+collect_ignore = [] if find_spec("hypothesis") else ["test_properties.py"]
 
 
 @pytest.fixture(autouse=True)

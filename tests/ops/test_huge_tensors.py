@@ -60,10 +60,13 @@ def test_many_planes(case, channels_last, cuda):
     theta = torch.eye(2, 3, device=cuda) + 0.1 * torch.randn(_BATCH, 2, 3, device=cuda)
     if case.op != "resize":
         tensors.append(theta if case.op == "warp" else functional.affine_grid(theta, case.size))
-    ends = [0, _BATCH // 2, _BATCH - 1]
-    actual = [r[ends] for r in output_and_gradients(case.function(functional), tensors, upstream)]
+
+    def ends(tensor):
+        return torch.stack([tensor[0], tensor[_BATCH // 2], tensor[-1]])
+
+    actual = [ends(r) for r in output_and_gradients(case.function(functional), tensors, upstream)]
     exact = output_and_gradients(
-        case.function(reference), [tensor[ends].double() for tensor in tensors], upstream[ends]
+        case.function(reference), [ends(tensor).double() for tensor in tensors], ends(upstream)
     )
     for ours, theirs, tolerance in zip(actual, exact, (2e-3, 2e-3, 5e-2), strict=False):
         assert_near(ours, theirs, tolerance)

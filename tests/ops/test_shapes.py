@@ -148,7 +148,7 @@ def test_lazily_negated_view(device):
 @over([*(Case(op, (), (2, 3)) for op in ("grid_sample", "warp", "splat")), resize_case((), (2, 3))])
 def test_over_65535(case, leading, layout, device):
     case = case.but(shape=(*leading, 3, 2), layout=layout, dtype=torch.float32)
-    check_against_reference(case, device)
+    check_against_reference(case, device, longest_sum=leading[1])
 
 
 @over(
@@ -163,4 +163,4 @@ def test_over_65535(case, leading, layout, device):
     ]
 )
 def test_other_axes_over_65535(case, device):
-    check_against_reference(case.but(dtype=torch.float32), device)
+    check_against_reference(case.but(dtype=torch.float32), device, longest_sum=66000)

@@ -4,7 +4,6 @@ import io
 
 import pytest
 import torch
-from torch._dynamo.testing import CompileCounterWithBackend
 
 from stnkit import functional, reference
 
@@ -44,15 +43,13 @@ def test_compiles_to_one_graph(case, device):
 
 @over([*BASICS, BASICS[-1].with_options(scale_factor=(0.6, 1.5))])
 def test_dynamic_shapes_compile_once(case, device):
-    counter = CompileCounterWithBackend("aot_eager")
     function = grown(case, 0).function(functional)
-    compiled = torch.compile(function, fullgraph=True, dynamic=True, backend=counter)
+    compiled = torch.compile(function, fullgraph=True, dynamic=True, backend="aot_eager")
     for by in range(3):
         tensors = grown(case, by).tensors(device).values()
-        assert_same(
-            output_and_gradients(compiled, tensors), output_and_gradients(function, tensors)
-        )
-    assert counter.frame_count == 1
+        with torch.compiler.set_stance("fail_on_recompile" if by else "default"):
+            actual = output_and_gradients(compiled, tensors)
+        assert_same(actual, output_and_gradients(function, tensors))
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
