@@ -13,7 +13,8 @@ from typing import Any, ClassVar
 import torch
 from torch import _C, Tensor
 from torch._functorch.utils import enable_single_level_autograd_function, unwrap_dead_wrappers
-from torch.autograd import Function, forward_ad
+from torch.autograd import forward_ad
+from torch.autograd.function import Function, _SingleLevelFunction
 
 from stnkit._ops.library import fragment
 
@@ -37,12 +38,6 @@ def _is_watched() -> bool:
         or _C._len_torch_dispatch_stack()
         or _C._is_tracing()
     )
-
-
-def _unchecked_apply(function: type[Function]) -> Callable[..., Any]:
-    """`function.apply`, less its hand-over to `torch.func`, which has had its turn by now."""
-    apply: Callable[..., Any] = super(Function, function).apply  # type: ignore[misc]
-    return apply
 
 
 class Operator(ABC):
@@ -104,8 +99,8 @@ class Primitive(Operator):
     def __init__(self) -> None:
         super().__init__()
         torch.library.register_vmap(self.op, self._vmap, lib=fragment)
-        self._apply_eagerly = _unchecked_apply(self._eager_function())
-        self._apply_dispatched = _unchecked_apply(self._dispatched_function())
+        self._apply_eagerly = self._eager_function().apply
+        self._apply_dispatched = self._dispatched_function().apply
 
     @abstractmethod
     def backward(self, upstream: Tensor, needed: Sequence[bool], *saved: Any, **_: Any) -> Tensors:
@@ -139,7 +134,7 @@ class Primitive(Operator):
         found = () if upstream is None else self.backward(upstream, needed, *tensors, *ctx.settings)
         return (*found, *(None,) * (len(needed) - len(found)))
 
-    def _eager_function(self) -> type[Function]:
+    def _eager_function(self) -> Any:
         def forward(ctx: Any, *arguments: Any) -> Any:
             tensors, ctx.settings = self.save(*arguments)
             ctx.save_for_backward(*tensors)
@@ -150,7 +145,7 @@ class Primitive(Operator):
 
         return self._function(forward=forward, backward=backward)
 
-    def _dispatched_function(self) -> type[Function]:
+    def _dispatched_function(self) -> Any:
         def forward(ctx: Any, *arguments_and_modes: Any) -> Any:
             *arguments, (keys, grad_mode, forward_mode) = arguments_and_modes
             tensors, ctx.settings = self.save(*arguments)
@@ -174,9 +169,11 @@ class Primitive(Operator):
 
         return self._function(forward=forward, backward=backward, jvp=jvp)
 
-    def _function(self, **methods: Callable[..., Any]) -> type[Function]:
+    def _function(self, **methods: Callable[..., Any]) -> Any:
+        """An autograd Function less its hand-over to `torch.func`, which has had its turn."""
+        methods["_compiled_autograd_key"] = Function._compiled_autograd_key
         namespace = {name: staticmethod(method) for name, method in methods.items()}
-        return type(type(self).__name__, (Function,), namespace)
+        return type(type(self).__name__, (_SingleLevelFunction,), namespace)
 
 
 class Fused(Operator):

@@ -91,9 +91,9 @@ def whole_number(name: str, value: Any) -> Any:
     # Converting a symbolic integer would pin a compiled graph to one size.
     if isinstance(value, (int, torch.SymInt)) and not isinstance(value, bool):
         return value
-    if not isinstance(value, bool) and hasattr(value, "__index__") and is_scalar(value):
-        if not (isinstance(value, Tensor) and value.is_floating_point()):
-            return operator.index(value)
+    fractional = isinstance(value, Tensor) and value.is_floating_point()
+    if hasattr(value, "__index__") and is_scalar(value) and not (fractional or type(value) is bool):
+        return operator.index(value)
     raise TypeError(f"{name} must be made of integers, got {value!r}")
 
 

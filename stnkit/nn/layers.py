@@ -88,7 +88,7 @@ class GridSampler(_Sampler):
 
 
 class Warp(_Sampler):
-    """`AffineGrid` and `GridSampler` fused, with no grid in memory. See `stnkit.functional.warp`."""
+    """`AffineGrid` and `GridSampler` fused, storing no grid. See `stnkit.functional.warp`."""
 
     _shown = ("size", *_Sampler._shown)
 
