@@ -13,6 +13,7 @@ output_dir: runs/${now:%Y-%m-%d_%H-%M-%S_%f}
 seed: 0
 resume: null
 backend: stnkit
+threads: null
 
 task:
   _target_: stnkit.training.classification.Classification

@@ -17,7 +17,7 @@ Config = dict[str, Any]
 MISSING_HEADER = "the very first line of an experiment or recipe must be `# @package _global_`"
 
 _SECTIONS = ("data", "model", "task", "optimizer", "schedule", "trainer")
-_KEYS = ("output_dir", "seed", "resume", "backend", *_SECTIONS)
+_KEYS = ("output_dir", "seed", "resume", "backend", "threads", *_SECTIONS)
 # What a checkpoint fixes. The trainer's settings, the backend and the data's place may change.
 _FIXED_ON_RESUME = ("seed", "data", "model", "task", "optimizer", "schedule")
 _FREE_ON_RESUME = ("data.root", "data.evaluation_batch_size")
@@ -60,6 +60,8 @@ def resolve(composed: DictConfig) -> Config:
         if check_count("seed", config["seed"], minimum=0) >= 2**32:
             raise ValueError(f"seed must be below 2**32, got {config['seed']}")
         check_choice("backend", config["backend"], ("stnkit", "torch"))
+        if config["threads"] is not None:
+            check_count("threads", config["threads"])
         if not isinstance(config["resume"], str | None):
             raise ValueError(f"resume must be a checkpoint's path, got {config['resume']!r}")
         for key in ("lr", "weight_decay", "momentum"):

@@ -22,6 +22,9 @@ from stnkit.training.diagnostics import TransformerDiagnostics
 from stnkit.training.errors import RunError
 from stnkit.training.run_folder import RunFolder
 
+# Read once, so that no job of a sweep inherits the setting of the job before it.
+_DEFAULT_THREADS = torch.get_num_threads()
+
 
 def train(config: Config, folder: RunFolder, in_sweep: bool = False) -> dict[str, float]:
     """Train, test the weights that did best on validation data, and return the metrics."""
@@ -29,6 +32,7 @@ def train(config: Config, folder: RunFolder, in_sweep: bool = False) -> dict[str
     if resume is not None:
         check_same_run(read_checkpoint(resume)["stnkit"]["config"], config)
 
+    torch.set_num_threads(config["threads"] or _DEFAULT_THREADS)
     seed_everything(config["seed"], workers=True, verbose=False)
     data = build(config, "data", seed=config["seed"])
     model = _build_model(config, data.input_shape, data.num_classes)

@@ -9,6 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from stnkit.cli import main
 
 QUICK = {
+    "threads": 1,
     "trainer.accelerator": "cpu",
     "trainer.max_steps": 4,
     "trainer.log_every_n_steps": 1,

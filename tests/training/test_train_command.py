@@ -104,6 +104,11 @@ def test_the_localizer_has_its_own_rate(train, curve):
         assert list(curve(folder, tag).values()) == pytest.approx([peak * c for c in cosine])
 
 
+def test_the_thread_count_is_a_setting(train):
+    train("threads=3", "model=fcn", "trainer.max_steps=1")
+    assert torch.get_num_threads() == 3
+
+
 def test_sliding_off_the_image_is_warned_of(train, curve):
     with pytest.warns(OffImageWarning, match=r"'transformer'.*task\.localizer_lr_scale"):
         folder = train("task.localizer_lr_scale=1000")
