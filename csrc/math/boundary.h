@@ -1,34 +1,54 @@
 // Boundary rules: what a point or a tap beyond the end of an axis reads.
 #pragma once
 
+#include <limits>
+
 #include "math/lanes.h"
 #include "math/options.h"
 
 namespace stnkit {
 
+// The rules that are not periodic differ only in the limits below, so one branch-free formula
+// serves them all.
 template <class Scalar>
 struct Boundary {
   using Index = IntegerOf<Scalar>;
   static constexpr Index kOutside = -1;  // the index of a tap that reads no pixel
+  static constexpr Scalar kFar = 5;      // pixels beyond an end from which no tap reaches it
 
   Padding padding;
   Index size;
+  Scalar last;        // size - 1
+  Scalar reach;       // a position larger than this reads no pixel
+  Scalar low, high;   // where a filter that pads the point holds it
+  Scalar sloped;      // the position has a derivative between this and `high`
+  Index least, most;  // where a filter that pads each tap holds those
+
   Index period;  // of the padded signal, under reflection and circular
   Index mirror;  // under reflection, tap i past the end reads pixel mirror - i
-  Scalar last;   // size - 1
   Scalar inverse_period;
   Scalar pivot;  // the position that reflection mirrors about at the low end
 
   static Boundary of(int64_t size, Padding padding, bool align_corners) {
+    const bool cuts = padding == Padding::cutoff;
+    const bool holds = cuts || padding == Padding::border || padding == Padding::reflection;
+    const Scalar last = Scalar(size - 1), margin = holds ? 0 : kFar;
     const int64_t reflected = align_corners ? 2 * size - 2 : 2 * size;
     const int64_t period = padding == Padding::circular ? size : larger<int64_t>(reflected, 1);
-    return {padding,
-            Index(size),
-            Index(period),
-            Index(align_corners ? period : period - 1),
-            Scalar(size - 1),
-            Scalar(1.0 / period),
-            Scalar(align_corners ? 0 : -0.5)};
+    return {.padding = padding,
+            .size = Index(size),
+            .last = last,
+            .reach = cuts ? std::numeric_limits<Scalar>::max() : Scalar(INFINITY),
+            .low = 0 - margin,
+            .high = last + margin,
+            // cutoff clamps taps, not the point, so the first pixel keeps its right-hand slope.
+            .sloped = cuts ? -std::numeric_limits<Scalar>::min() : -margin,
+            .least = Index(-2 * margin),
+            .most = Index(size - 1) + Index(2 * margin),
+            .period = Index(period),
+            .mirror = Index(align_corners ? period : period - 1),
+            .inverse_period = Scalar(1.0 / period),
+            .pivot = Scalar(align_corners ? 0 : -0.5)};
   }
 
   STN_INLINE bool is_periodic() const {
@@ -57,28 +77,22 @@ struct Boundary {
     return beyond ? (backwards ? Scalar(period) - phase : phase) + pivot : position;
   }
 
-  // Clamps a position to [low, high], with no derivative at or past either end.
-  template <class Real>
-  static STN_INLINE Real hold(Real position, Scalar low, Scalar high, Real& direction) {
-    direction = position > low && position < high ? direction : Real{};
-    return clamp(position, low, high);
-  }
-
-  // The pixel that tap `index` reads. A periodic index is at most one period out.
+  // The pixel that a tap reads under a periodic rule, from at most one period out.
   template <class Integer>
   STN_INLINE Integer fold(Integer index) const {
-    if (is_periodic()) {
-      index = index < 0 ? index + period : (index >= period ? index - period : index);
-      if (padding == Padding::reflection) index = index >= size ? mirror - index : index;
-    } else if (padding == Padding::zeros || padding == Padding::constant) {
-      return crop(index);
-    }
-    return clamp(index, Index(0), size - 1);
+    index = index < 0 ? index + period : index;
+    index = index >= period ? index - period : index;
+    // Under circular the period is the size, so nothing is left to mirror.
+    return clamp(index >= size ? mirror - index : index, Index(0), size - 1);
   }
 
   template <class Integer>
-  STN_INLINE Integer crop(Integer index) const {
-    return index >= 0 && index < size ? index : broadcast<Integer>(kOutside);
+  STN_INLINE auto contains(Integer index) const {
+    if constexpr (std::is_integral_v<Integer>) {
+      return std::make_unsigned_t<Index>(index) < std::make_unsigned_t<Index>(size);
+    } else {
+      return index >= 0 && index < size;
+    }
   }
 };
 

@@ -54,13 +54,16 @@ STN_INLINE T smaller(T a, T b) {
 }
 
 template <class T>
-STN_INLINE T larger(T a, T b) {
+STN_INLINE constexpr T larger(T a, T b) {
   return a < b ? b : a;
 }
 
 // NaN becomes `low`, so that the result is always safe to cast to an index.
 template <class T, class Scalar>
 STN_INLINE T clamp(T x, Scalar low, Scalar high) {
+#ifdef __CUDA_ARCH__
+  if constexpr (std::is_floating_point_v<T>) return fmin(fmax(x, low), high);  // half the steps
+#endif
   return smaller(x > low ? x : broadcast<T>(low), broadcast<T>(high));
 }
 

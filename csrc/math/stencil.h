@@ -64,6 +64,7 @@ struct Stencil {
     return all;
   }
 
+  template <bool kKnownInterior = false>
   STN_INLINE Offsets offsets(const Index* stride) const {
     const Integer mark = broadcast<Integer>(Index(-kOffsetLimit<Index>));
     Offsets offsets;
@@ -71,15 +72,17 @@ struct Stencil {
     for (int a = 0; a < D; ++a) {
       STN_UNROLL
       for (int k = 0; k < K; ++k) {
-        offsets.along[a][k] = axis[a].index[k] < 0 ? mark : axis[a].index[k] * stride[a];
+        const Integer offset = axis[a].index[k] * stride[a];
+        offsets.along[a][k] = kKnownInterior ? offset : (axis[a].inside[k] ? offset : mark);
       }
     }
     return offsets;
   }
 
   // The weighted sum of read(offset), whose result may be any type that a Real scales.
-  template <int A = D - 1, class Read>
-  STN_INLINE auto gather(const Offsets& offsets, Read&& read, Integer base = Integer{}) const {
+  // Offsets are added to `base` from z down to x.
+  template <int A = D - 1, class Read, class Base = Integer>
+  STN_INLINE auto gather(const Offsets& offsets, Read&& read, Base base = {}) const {
     if constexpr (A < 0) {
       return read(base);
     } else {
@@ -99,12 +102,12 @@ struct Stencil {
   }
 
   // The derivative of gather(offsets, read) by the position along each axis.
-  template <class Read>
-  STN_INLINE PerAxis<Real, D> slopes(const Offsets& offsets, Read&& read) const {
+  template <class Read, class Base = Integer>
+  STN_INLINE PerAxis<Real, D> slopes(const Offsets& offsets, Read&& read, Base base = {}) const {
     if constexpr (K == 1) {
       return {};
     } else {
-      return differentiate<D - 1>(offsets, read, Integer{}).slope;
+      return differentiate<D - 1>(offsets, read, base).slope;
     }
   }
 
@@ -143,8 +146,8 @@ struct Stencil {
     }
   }
 
-  template <int A, class Read>
-  STN_INLINE ValueAndSlopes differentiate(const Offsets& offsets, Read& read, Integer base) const {
+  template <int A, class Read, class Base>
+  STN_INLINE ValueAndSlopes differentiate(const Offsets& offsets, Read& read, Base base) const {
     if constexpr (A < 0) {
       return {read(base), {}};
     } else {

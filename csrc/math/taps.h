@@ -22,6 +22,7 @@ struct Taps {
   static constexpr int K = Kernel::taps;
 
   Integer index[K];  // a pixel, or Boundary::kOutside
+  Mask inside[K];    // whether it is a pixel
   Real weight[K];
   Real slope[K];   // the weight's derivative by the position in pixels
   Mask undefined;  // the position is NaN, or as good as NaN; every tap is then outside
@@ -40,12 +41,14 @@ struct Taps {
     interior = kKnownInterior || L::all(is_interior(position, boundary));
     undefined = Mask{};
     Real direction = broadcast<Real>(Scalar(1)), t;
-    if (interior) {
+    // The short way saves a vector some work, but would split the threads of a warp.
+    if (kKnownInterior || (interior && !std::is_arithmetic_v<Real>)) {
       const Real cell = Kernel::cell(position);
       t = position - cell;
       count_from(cell);
+      for (Mask& tap : inside) tap = !Mask{};
     } else {
-      t = place_near_edge(position, boundary, direction);
+      t = place_anywhere(position, boundary, direction);
     }
 
     if (derivative.order == 0) {
@@ -69,8 +72,8 @@ struct Taps {
     Mask any{};
     STN_UNROLL
     for (int k = 0; k < K; ++k) {
-      kept -= index[k] < 0 ? weights[k] : Real{};
-      any = any || index[k] >= 0;
+      kept -= inside[k] ? Real{} : weights[k];
+      any = any || inside[k];
     }
     return any ? kept : Real{};
   }
@@ -84,31 +87,48 @@ struct Taps {
 
   // Sets the indices and returns the position's fraction. Every position is brought near the
   // image before it is cast: a diverging localiser emits NaN, and casting that is undefined.
-  STN_INLINE Real place_near_edge(Real position, const Boundary<Scalar>& boundary,
-                                  Real& direction) {
-    const Padding padding = boundary.padding;
-    const Mask infinite = L::abs(position) == Scalar(INFINITY);
-    undefined = position != position;
-    if (boundary.is_periodic()) undefined = undefined || infinite;
-    const Mask nowhere = padding == Padding::cutoff ? undefined || infinite : undefined;
-    position = nowhere ? Real{} : position;
-
-    const bool moves_point =
-        Kernel::pads_the_point && (padding == Padding::border || padding == Padding::reflection);
-    if (moves_point) {
-      if (padding == Padding::reflection) position = boundary.reflect(position, direction);
-      position = boundary.hold(position, Scalar(0), boundary.last, direction);
-    } else if (!boundary.is_periodic()) {
-      position = boundary.hold(position, Scalar(-K - 1), boundary.last + (K + 1), direction);
+  STN_INLINE Real place_anywhere(Real position, const Boundary<Scalar>& boundary, Real& direction) {
+    if (boundary.is_periodic() && !interior) {
+      position = L::abs(position) == Scalar(INFINITY) ? broadcast<Real>(Scalar(NAN)) : position;
+      if (!Kernel::pads_the_point || boundary.padding == Padding::circular) {
+        return place_folded(position, boundary);
+      }
+      position = boundary.reflect(position, direction);
     }
+    undefined = position != position;
+    const Mask somewhere = L::abs(position) <= boundary.reach;
+    constexpr bool on_point = Kernel::pads_the_point;
+    const Scalar low = on_point ? boundary.low : -boundary.kFar;
+    const Scalar high = on_point ? boundary.high : boundary.last + boundary.kFar;
+    direction =
+        position > (on_point ? boundary.sloped : low) && position < high ? direction : Real{};
+    position = clamp(position, low, high);
     const Real cell = Kernel::cell(position);
-    count_from(boundary.is_periodic() && !moves_point ? boundary.wrap(cell) : cell);
+    count_from(cell);
     STN_UNROLL
     for (int k = 0; k < K; ++k) {
-      const Integer pixel = moves_point ? boundary.crop(index[k]) : boundary.fold(index[k]);
-      index[k] = nowhere ? broadcast<Integer>(Boundary<Scalar>::kOutside) : pixel;
+      if constexpr (!on_point) index[k] = clamp(index[k], boundary.least, boundary.most);
+      keep(k, somewhere && boundary.contains(index[k]));
     }
     return position - cell;
+  }
+
+  STN_INLINE Real place_folded(Real position, const Boundary<Scalar>& boundary) {
+    undefined = position != position;
+    position = undefined ? Real{} : position;
+    const Real cell = Kernel::cell(position);
+    count_from(boundary.wrap(cell));
+    STN_UNROLL
+    for (int k = 0; k < K; ++k) {
+      index[k] = boundary.fold(index[k]);
+      keep(k, !undefined);
+    }
+    return position - cell;
+  }
+
+  STN_INLINE void keep(int k, Mask is_pixel) {
+    inside[k] = is_pixel;
+    index[k] = is_pixel ? index[k] : broadcast<Integer>(Boundary<Scalar>::kOutside);
   }
 };
 
