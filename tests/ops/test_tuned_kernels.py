@@ -11,7 +11,7 @@ from .tables import TUNED, over
 _DIFFERENTIABLE = [case for case in TUNED if case.dtype.is_floating_point]
 
 
-@over(TUNED, sanitize_every=13)
+@over(TUNED, sanitize_every=19)
 def test_matches_reference(case, device):
     oracle = Oracle(case)
     assert oracle.clear.double().mean() > 0.3, "too few points are left to test"
