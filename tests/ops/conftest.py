@@ -1,4 +1,3 @@
-import os
 from importlib.util import find_spec
 
 import pytest
@@ -9,9 +8,9 @@ collect_ignore = [] if find_spec("hypothesis") else ["test_properties.py"]
 
 @pytest.fixture(autouse=True)
 def _seeded_and_modest():
-    """Parallel workers get one thread each; the tests of threading ask for their own."""
+    """On a busy machine threads only spin for each other. Tests of threading ask for their own."""
     torch.manual_seed(0)
     threads = torch.get_num_threads()
-    torch.set_num_threads(1 if "PYTEST_XDIST_WORKER" in os.environ else min(threads, 2))
+    torch.set_num_threads(1)
     yield
     torch.set_num_threads(threads)
