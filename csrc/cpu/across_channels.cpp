@@ -92,8 +92,8 @@ void correlate_as(const Walk<Real>& walk, const Image& upstream, Real* by_tap) {
   const int groups = walk.patch.template groups<Real>(), taps = walk.pattern.taps;
   const int64_t channels = upstream.channels;
   const int pitch =
-      int(smaller<int64_t>(kUpstreamBlock / (groups * L) / W * W, round_up<int64_t>(channels, W)));
-  alignas(Real) Scalar block[kUpstreamBlock];
+      int(smaller<int64_t>(kBlockElements / (groups * L) / W * W, round_up<int64_t>(channels, W)));
+  alignas(Real) Scalar block[kBlockElements];
   std::memset(by_tap, 0, groups * taps * sizeof(Real));
   for (int64_t next = 0; next < channels; next += pitch) {
     // The last vector overlaps the one before or overhangs the pixel, and those lanes are masked.
@@ -142,20 +142,7 @@ bool AcrossChannels<Real>::is_safe(const Walk<Real>& walk) {
   const Image& input = walk.input;
   const int64_t overhang = kLanes<Short<ScalarOf<Real>>> - input.channels;
   const int64_t after_image = (input.batch - 1 - walk.image) * input.batch_stride;
-  if (overhang <= after_image) return true;
-  const int taps = walk.pattern.taps;
-  const auto span = IntegerOf<ScalarOf<Real>>(walk.pattern.offset[taps - 1]);
-  IntegersOf<Real> highest{};
-  for (int group = 0; group < walk.patch.template groups<Real>(); ++group) {
-    if (walk.table.region[group] == Region::interior) {
-      highest = larger(highest, walk.table.first[group] + span);
-    } else {
-      for (int tap = 0; tap < taps; ++tap) {
-        highest = larger(highest, walk.table.offset[group * taps + tap]);
-      }
-    }
-  }
-  return Lanes<Real>::all(highest < decltype(span)(input.plane_extent() - overhang));
+  return walk.table.extent.end + overhang <= input.plane_extent() + after_image;
 }
 
 template <class Real>

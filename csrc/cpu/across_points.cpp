@@ -6,40 +6,60 @@
 namespace stnkit {
 namespace {
 
-// Reads the taps of one channel. `Run` taps are adjacent, and `Taps` is 0 if not known until run.
+// Channels that share one visit to a group. More could overflow a set of the cache, when the planes
+// are a power of two apart.
+constexpr int kChannels = 4;
+
+// Reads a few channels' taps. `Run` taps are adjacent, and `Taps` is 0 if not known until run.
 template <class Real, class E, int Run, int Taps>
 struct TapReader {
   using Integer = IntegersOf<Real>;
 
   const TapTable<Real>& table;
   const TapPattern& pattern;
-  const E* plane;
+  const E* planes;
+  int64_t channel_stride;
+  int channels = 0;
   int run_time_taps = pattern.taps;
+  int64_t second_run = Taps ? pattern.offset[Run] : 0;
 
   STN_INLINE int taps() const { return Taps ? Taps : run_time_taps; }
 
-  // These call visit(tap, pixels).
+  // These call visit(channel, read), where read(add) calls add(tap, pixels) for each tap.
   template <class Visit>
   STN_INLINE void interior(int group, Visit visit) const {
-    const auto* first = lanes_of(table.first[group]);
-    for (int tap = 0; tap < taps(); tap += Run) {
-      const E* row = plane + (Taps && tap == 0 ? 0 : pattern.offset[tap]);
-      Real run[Run];
-      load_runs([&](int lane) STN_LAMBDA { return row + first[lane]; }, run);
-      STN_UNROLL
-      for (int k = 0; k < Run; ++k) visit(tap + k, run[k]);
+    int64_t first[kLanes<Real>];
+    _Pragma("GCC unroll 16") for (int lane = 0; lane < kLanes<Real>; ++lane) {
+      first[lane] = lanes_of(table.first[group])[lane];
+    }
+    const E* plane = planes;
+    for (int c = 0; c < channels; ++c, plane += channel_stride) {
+      visit(c, [&](auto add) STN_LAMBDA {
+        for (int tap = 0; tap < taps(); tap += Run) {
+          const E* row = in_register(plane + (!Taps ? pattern.offset[tap] : tap ? second_run : 0));
+          Real run[Run];
+          load_runs([&](int lane) STN_LAMBDA { return row + first[lane]; }, run);
+          STN_UNROLL
+          for (int k = 0; k < Run; ++k) add(tap + k, k, run[k]);
+        }
+      });
     }
   }
 
   template <class Visit>
   STN_INLINE void edge(int group, Visit visit) const {
     const Integer* offsets = table.offset + group * taps();
-    for (int tap = 0; tap < taps(); ++tap) {
-      visit(tap, pixels_or_zero(offsets[tap]));
+    const int count = table.region[group] == Region::outside ? 0 : taps();
+    for (int c = 0; c < channels; ++c) {
+      visit(c, [&](auto add) STN_LAMBDA {
+        for (int tap = 0; tap < count; ++tap) {
+          add(tap, 0, pixels_or_zero(planes + c * channel_stride, offsets[tap]));
+        }
+      });
     }
   }
 
-  STN_INLINE Real pixels_or_zero(const Integer& offset) const {
+  static STN_INLINE Real pixels_or_zero(const E* plane, const Integer& offset) {
     if constexpr (requires { x86::gather_or_zero(plane, offset); }) {
       return x86::gather_or_zero(plane, offset);
     } else {
@@ -51,15 +71,21 @@ struct TapReader {
   }
 };
 
-// Calls visit with a TapReader that has no plane yet.
+// Calls visit(reader, first channel) for each few channels.
 template <class Real, class Visit>
-void visit_reader(const Walk<Real>& walk, Visit visit) {
-  visit_element<ScalarOf<Real>>(walk.input.dtype, [&]<class E>(E) {
+void for_each_reader(const Walk<Real>& walk, Visit visit) {
+  const Image& input = walk.input;
+  visit_element<ScalarOf<Real>>(input.dtype, [&]<class E>(E) {
     const auto with = [&]<int Run, int Taps>(Constant<Run>, Constant<Taps>) {
-      visit(TapReader<Real, E, Run, Taps>{walk.table, walk.pattern, nullptr});
+      for (int64_t c = 0; c < input.channels; c += kChannels) {
+        visit(TapReader<Real, E, Run, Taps>{walk.table, walk.pattern, walk.template channel<E>(c),
+                                            input.channel_stride,
+                                            int(smaller<int64_t>(kChannels, input.channels - c))},
+              c);
+      }
     };
     if constexpr (std::is_same_v<Real, Floats>) {
-      const int run = walk.input.stride[0] == 1 ? walk.pattern.run : 1;
+      const int run = input.stride[0] == 1 ? walk.pattern.run : 1;
       if (run == 2 && walk.pattern.taps == 4) return with(Constant<2>{}, Constant<4>{});
       if (run == 2) return with(Constant<2>{}, Constant<0>{});
       if (run == 4) return with(Constant<4>{}, Constant<0>{});
@@ -69,42 +95,52 @@ void visit_reader(const Walk<Real>& walk, Visit visit) {
 }
 
 template <class Real, class E, int Run, int Taps>
-void gather_channel(const TapReader<Real, E, Run, Taps> reader, const Patch& patch,
-                    ScalarOf<Real> fill, E* output, int64_t stride) {
+STN_APART void gather_channels(const TapReader<Real, E, Run, Taps> reader, const Patch& patch,
+                               const ScalarOf<Real>* fills, E* output, int64_t point_stride,
+                               int64_t channel_stride) {
   const TapTable<Real>& table = reader.table;
   patch.for_each_group<Real>([&](int group, int64_t point, int count) STN_LAMBDA {
     const Real* weight = table.weight + group * reader.taps();
-    // A sum for each tap of a run keeps the chains of additions short. -0 adds nothing, even to -0.
-    Real sums[Run];
-    STN_UNROLL
-    for (Real& sum : sums) sum = -Real{};
-    if (table.region[group] == Region::interior) {
-      reader.interior(group, [&](unsigned tap, Real pixels)
-                                 STN_LAMBDA { sums[tap % Run] += weight[tap] * pixels; });
+    const auto weighted_sum = [&](auto read) STN_LAMBDA {
+      // A sum for each tap of a run keeps the chains of additions short. -0 adds nothing, even to
+      // -0.
+      Real sums[Run];
+      STN_UNROLL
+      for (Real& sum : sums) sum = -Real{};
+      read([&](int tap, int k, Real pixels) STN_LAMBDA { sums[k] += weight[tap] * pixels; });
       STN_UNROLL
       for (int k = 1; k < Run; ++k) sums[0] += sums[k];
+      return sums[0];
+    };
+    E* to = output + point * point_stride;
+    if (table.region[group] == Region::interior) {
+      reader.interior(group, [&](int, auto read) STN_LAMBDA {
+        store_some(to, weighted_sum(read), count, point_stride);
+        to += channel_stride;
+      });
     } else {
-      if (table.region[group] == Region::edge) {
-        reader.edge(group,
-                    [&](int tap, Real pixels) STN_LAMBDA { sums[0] += weight[tap] * pixels; });
-      }
-      sums[0] += weighted_fill(table.fill_weight[group], broadcast<Real>(fill));
+      reader.edge(group, [&](int c, auto read) STN_LAMBDA {
+        const Real fill = weighted_fill(table.fill_weight[group], broadcast<Real>(fills[c]));
+        store_some(to + c * channel_stride, weighted_sum(read) + fill, count, point_stride);
+      });
     }
-    store_some(output + point * stride, sums[0], count, stride);
   });
 }
 
 template <class Real, class E, int Run, int Taps>
-void correlate_channel(const TapReader<Real, E, Run, Taps> reader, int groups, const Real* upstream,
-                       Real* by_tap) {
+STN_APART void correlate_channels(const TapReader<Real, E, Run, Taps> reader, int groups,
+                                  const Real (&upstream)[kChannels][kPatchGroups<Real>],
+                                  Real* by_tap) {
   for (int group = 0; group < groups; ++group) {
     Real* sums = by_tap + group * reader.taps();
-    const Real factor = upstream[group];
-    const auto add = [&](int tap, Real pixels) STN_LAMBDA { sums[tap] += factor * pixels; };
+    const auto add_channel = [&](int c, auto read) STN_LAMBDA {
+      const Real factor = upstream[c][group];
+      read([&](int tap, int, Real pixels) STN_LAMBDA { sums[tap] += factor * pixels; });
+    };
     if (reader.table.region[group] == Region::interior) {
-      reader.interior(group, add);
-    } else if (reader.table.region[group] == Region::edge) {
-      reader.edge(group, add);
+      reader.interior(group, add_channel);
+    } else {
+      reader.edge(group, add_channel);
     }
   }
 }
@@ -139,12 +175,13 @@ int64_t point_stride(const Image& dense) { return dense.is_channels_last() ? den
 
 template <class Real>
 void AcrossPoints<Real>::gather(const Walk<Real>& walk, const Fill& fill, const Image& output) {
-  visit_reader(walk, [&]<class E, int Run, int Taps>(TapReader<Real, E, Run, Taps> reader) {
-    for (int64_t c = 0; c < output.channels; ++c) {
-      reader.plane = walk.template channel<E>(c);
-      gather_channel(reader, walk.patch, fill_of<ScalarOf<Real>>(fill, output.dtype, c),
-                     output_channel<E>(output, walk.patch.item, c), point_stride(output));
-    }
+  for_each_reader(walk, [&]<class E, int Run, int Taps>(TapReader<Real, E, Run, Taps> reader,
+                                                        int64_t first) {
+    ScalarOf<Real> fills[kChannels];
+    for (int c = 0; c < reader.channels; ++c)
+      fills[c] = fill_of<ScalarOf<Real>>(fill, output.dtype, first + c);
+    gather_channels(reader, walk.patch, fills, output_channel<E>(output, walk.patch.item, first),
+                    point_stride(output), output.channel_stride);
   });
 }
 
@@ -163,20 +200,13 @@ void AcrossPoints<Real>::copy_labels(const Walk<Real>& walk, const Fill& fill,
 template <class Real>
 void AcrossPoints<Real>::correlate(const Walk<Real>& walk, const Image& upstream,
                                    PerTap<Real>& by_tap) {
-  constexpr int kChannels = 4;
   const int groups = walk.patch.template groups<Real>();
   std::memset(by_tap, 0, groups * walk.pattern.taps * sizeof(Real));
   Real block[kChannels][kPatchGroups<Real>];
-  visit_reader(walk, [&]<class E, int Run, int Taps>(TapReader<Real, E, Run, Taps> reader) {
-    for (int64_t c = 0; c < upstream.channels; ++c) {
-      if (c % kChannels == 0) {
-        read_patch<Real>(upstream, walk.patch, c,
-                         smaller<int64_t>(kChannels, upstream.channels - c),
-                         {block, kDtypeOf<ScalarOf<Real>>, 1, kPatchPoints});
-      }
-      reader.plane = walk.template channel<E>(c);
-      correlate_channel(reader, groups, block[c % kChannels], by_tap);
-    }
+  for_each_reader(walk, [&](auto reader, int64_t first) {
+    read_patch<Real>(upstream, walk.patch, first, reader.channels,
+                     {block, kDtypeOf<ScalarOf<Real>>, 1, kPatchPoints});
+    correlate_channels(reader, groups, block, by_tap);
   });
 }
 

@@ -52,17 +52,18 @@ void backward(bool align_corners, const Theta& theta, const Image& upstream,
   Temporaries temporaries(launch.scratch);
   const ThetaReduction reduction(points.tiling, upstream.batch, upstream.elements(), temporaries);
   if (!temporaries.enough()) return;
-  reduction.run(D, grad_theta, [&](const Patch& patch, ThetaSum& sum) {
-    const auto matrix = load_theta<ScalarOf<Real>, D>(theta, patch.item);
-    PatchPoints<Real> by_point;
-    read_patch<Real>(upstream, patch, 0, D, by_point.sheet());
-    clear_spare_lanes(patch, D, by_point);
-    MatrixGradient<Real, D> lanes{};
-    points.for_each(patch, [&](int group, const PerAxis<Real, D>& point) STN_LAMBDA {
-      matrix.pull_back(point, by_point.template get<D>(group), lanes);
-    });
-    sum.add(lanes, [](int, int) { return 1.0; });
-  });
+  reduction.run(workers_for(upstream.elements()), D, grad_theta,
+                [&](int, const Patch& patch, ThetaSum& sum) {
+                  const auto matrix = load_theta<ScalarOf<Real>, D>(theta, patch.item);
+                  PatchPoints<Real> by_point;
+                  read_patch<Real>(upstream, patch, 0, D, by_point.sheet());
+                  clear_spare_lanes(patch, D, by_point);
+                  MatrixGradient<Real, D> lanes{};
+                  points.for_each(patch, [&](int group, const PerAxis<Real, D>& point) STN_LAMBDA {
+                    matrix.pull_back(point, by_point.template get<D>(group), lanes);
+                  });
+                  sum.add(lanes, [](int, int) { return 1.0; });
+                });
 }
 
 }  // namespace

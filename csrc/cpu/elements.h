@@ -159,10 +159,8 @@ STN_INLINE void store(E* to, V x) {
   }
 }
 
-// The first `count` lanes, `stride` elements apart.
 template <class V, class E>
-STN_INLINE void store_some(E* to, V x, int count, int64_t stride = 1) {
-  if (count >= kLanes<V> && stride == 1) return store(to, x);
+STN_APART void store_each(E* to, V x, int count, int64_t stride) {
   E elements[kLanes<V>];
   store(elements, x);
   // Bounded by the lanes, so that this unrolls instead of becoming a call to memcpy.
@@ -170,6 +168,13 @@ STN_INLINE void store_some(E* to, V x, int count, int64_t stride = 1) {
   for (int lane = 0; lane < kLanes<V>; ++lane) {
     if (lane < count) to[lane * stride] = elements[lane];
   }
+}
+
+// The first `count` lanes, `stride` elements apart.
+template <class V, class E>
+STN_INLINE void store_some(E* to, V x, int count, int64_t stride = 1) {
+  __builtin_expect(count >= kLanes<V> && stride == 1, true) ? store(to, x)
+                                                            : store_each(to, x, count, stride);
 }
 
 inline double load_any(const void* data, Dtype dtype, int64_t offset) {

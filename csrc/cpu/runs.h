@@ -33,6 +33,19 @@ STN_INLINE Vector<float, N> join_quads(QuadAt quad_at, int first = 0) {
   }
 }
 
+// Lane i is the bits at address_of(i).
+template <class V, class AddressOf>
+STN_INLINE V load_lanes(AddressOf address_of) {
+  const void* addresses[kLanes<V>];
+  _Pragma("GCC unroll 16") for (int i = 0; i < kLanes<V>; ++i) addresses[i] = address_of(i);
+  if constexpr (V x; requires { x86::load_lanes(addresses, x); }) {
+    x86::load_lanes(addresses, x);
+    return x;
+  } else {
+    return each_lane<V>([&](int i) STN_LAMBDA { return load_bits<ScalarOf<V>>(addresses[i]); });
+  }
+}
+
 // `Bytes` bytes from each lane's address, as 32-bit words.
 template <int Bytes, class V, int N, class AddressOf>
 STN_INLINE void load_words(AddressOf address_of, V (&words)[N]) {
@@ -48,16 +61,15 @@ STN_INLINE void load_words(AddressOf address_of, V (&words)[N]) {
     V pairs[2];
     STN_UNROLL
     for (int j = 0; j < 2; ++j) {
-      pairs[j] = bits_as<V>(each_lane<Vector<double, L / 2>>([&](int i) STN_LAMBDA {
-        return load_bits<double>(address_of(i / 2 * 4 + i % 2 + 2 * j));
-      }));
+      pairs[j] = bits_as<V>(load_lanes<Vector<double, L / 2>>(
+          [&](int i) STN_LAMBDA { return address_of(i / 2 * 4 + i % 2 + 2 * j); }));
     }
     const auto even = [](int i) { return (i & ~3) + (i & 1) * 2 + (i & 2) / 2 * L; };
     const auto odd = [](int i) { return (i & ~3) + (i & 1) * 2 + (i & 2) / 2 * L + 1; };
     words[0] = shuffle<L>(pairs[0], pairs[1], even);
     words[1] = shuffle<L>(pairs[0], pairs[1], odd);
   } else if constexpr (Bytes == 4) {
-    words[0] = each_lane<V>([&](int i) STN_LAMBDA { return load_bits<float>(address_of(i)); });
+    words[0] = load_lanes<V>(address_of);
   } else {
     using Bits = std::conditional_t<Bytes == 1, uint8_t, uint16_t>;
     words[0] = bits_as<V>(

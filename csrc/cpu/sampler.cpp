@@ -45,29 +45,40 @@ struct Placement {
   const IntegerOf<Scalar>* stride;
   Scalar undefined_fill_weight;
 
-  __attribute__((noinline)) void place_edge(const PatchPoints<Real>& position_px, int group,
-                                            TapTable<Real>& table) const {
+  struct Bounds {
+    Integer low = broadcast<Integer>(kOffsetLimit<IntegerOf<Scalar>>);
+    Integer high = -low;
+  };
+
+  STN_APART void place_edge(const PatchPoints<Real>& position_px, int group, TapTable<Real>& table,
+                            Bounds& bounds) const {
     const Stencil stencil(geometry, position_px.template get<D>(group));
-    Integer all_taps = ~Integer{};
+    // Read as unsigned, the offsets of taps that are outside are never the lowest.
+    using Unsigned = Vector<std::make_unsigned_t<IntegerOf<Scalar>>>;
+    Unsigned low = bits_as<Unsigned>(bounds.low);
+    Integer high = Bounds{}.high;
     int at = group * T;
     stencil.for_each(stencil.offsets(stride), [&](Integer offset, Real weight) STN_LAMBDA {
-      all_taps &= table.offset[at] = offset;
+      low = smaller(low, bits_as<Unsigned>(offset));
+      high = larger(high, offset);
+      table.offset[at] = offset;
       table.weight[at++] = weight;
     });
+    bounds = {bits_as<Integer>(low), larger(bounds.high, high)};
     table.fill_weight[group] = stencil.undefined() ? broadcast<Real>(undefined_fill_weight)
                                                    : stencil.fill_weight(geometry);
-    table.region[group] = Lanes<Real>::all(all_taps < 0) ? Region::outside : Region::edge;
-    table.all_interior = false;
+    table.region[group] = Lanes<Real>::all(high < 0) ? Region::outside : Region::edge;
   }
 
   void place(const PatchPoints<Real>& position_px, int groups, TapTable<Real>& table) const {
     const Geometry<Scalar, D> local = geometry;
     const IntegerOf<Scalar> step[kMaxRank] = {stride[0], stride[1], stride[2]};
-    table.all_interior = true;
+    Bounds firsts;
+    int edges[kPatchGroups<Real>], edge_count = 0;
     for (int group = 0; group < groups; ++group) {
       const auto position = position_px.template get<D>(group);
       if (!Stencil::is_plain(local, position)) {
-        place_edge(position_px, group, table);
+        edges[edge_count++] = group;
         continue;
       }
       const Stencil stencil(position);
@@ -75,14 +86,25 @@ struct Placement {
       STN_UNROLL
       for (int a = 0; a < D; ++a) first += stencil.axis[a].index[0] * step[a];
       table.first[group] = first;
+      firsts = {smaller(firsts.low, first), larger(firsts.high, first)};
       Real* weights = table.weight + group * T;
       stencil.for_each({}, [&](Integer, Real weight) STN_LAMBDA { *weights++ = weight; });
       table.region[group] = Region::interior;
     }
+
+    Bounds bounds = firsts;
+    if (edge_count < groups) bounds.high += (Kernel::taps - 1) * (step[0] + step[1] + step[2]);
+    for (int i = 0; i < edge_count; ++i) place_edge(position_px, edges[i], table, bounds);
+    table.all_interior = edge_count == 0;
+    table.extent = {bounds.low[0], bounds.high[0] + 1};
+    for (int lane = 1; lane < kLanes<Real>; ++lane) {
+      table.extent.begin = smaller<int64_t>(table.extent.begin, bounds.low[lane]);
+      table.extent.end = larger<int64_t>(table.extent.end, bounds.high[lane] + 1);
+    }
   }
 
-  __attribute__((noinline)) void differentiate_edge(PatchPoints<Real>& points, int group,
-                                                    const Real* by_tap, const Real* by_fill) const {
+  STN_APART void differentiate_edge(PatchPoints<Real>& points, int group, const Real* by_tap,
+                                    const Real* by_fill) const {
     const Stencil stencil(geometry, points.template get<D>(group));
     auto by_position = stencil.slopes(stencil.offsets(stride), [&](Integer offset) STN_LAMBDA {
       const Real value = *by_tap++;
@@ -137,7 +159,7 @@ template <class Real>
 Sampler<Real>::Sampler(const Sampling& sampling, const Image& image, const Image& points)
     : sampling_(sampling),
       space_(space_of(sampling, image, points)),
-      undefined_fill_weight_(is_floating(image.dtype) ? NAN : 1) {
+      undefined_fill_weight_(is_floating(points.dtype) ? NAN : 1) {
   visit_filter(sampling.options.filter, [&](auto kernel) { pattern_.run = kernel.taps; });
   pattern_.taps = 1;
   pattern_.offset[0] = 0;

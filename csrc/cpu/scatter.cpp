@@ -7,6 +7,7 @@
 
 #include <algorithm>
 
+#include "cpu/items_by_image.h"
 #include "cpu/sampler.h"
 #include "cpu/walks.h"
 
@@ -14,61 +15,6 @@ namespace stnkit {
 namespace {
 
 constexpr int kWidestBlock = 16;
-
-// Offsets from `begin` up to, but not including, `end`.
-struct Extent {
-  int64_t begin, end;
-};
-
-// The output's items, listed image by image.
-class ItemsByImage {
- public:
-  ItemsByImage(const ImageIndex& index, int64_t items, Temporaries& temporaries)
-      : index_(index), items_(items) {
-    if (!index.data) return;
-    starts_ = temporaries.take<int64_t>(index.images + 1);
-    order_ = temporaries.take<int64_t>(items);
-  }
-
-  void sort() {
-    if (!index_.data) return;
-    std::fill_n(starts_, index_.images + 1, 0);
-    for (int64_t item = 0; item < items_; ++item) ++starts_[index_[item]];
-    for (int64_t image = 0; image < index_.images; ++image) starts_[image + 1] += starts_[image];
-    for (int64_t item = items_ - 1; item >= 0; --item) order_[--starts_[index_[item]]] = item;
-  }
-
-  int64_t start(int64_t image) const {
-    return index_.data ? starts_[image] : index_.images == 1 ? image * items_ : image;
-  }
-  int64_t operator[](int64_t place) const { return index_.data ? order_[place] : place; }
-
- private:
-  const ImageIndex& index_;
-  int64_t items_;
-  int64_t *starts_ = nullptr, *order_ = nullptr;
-};
-
-template <class Real>
-Extent extent_of(const TapTable<Real>& table, const TapPattern& pattern, int groups) {
-  using Integer = IntegersOf<Real>;
-  using Index = ScalarOf<Integer>;
-  Integer low = broadcast<Integer>(kOffsetLimit<Index>), high = ~Integer{};
-  for (int group = 0; group < groups; ++group) {
-    if (table.region[group] == Region::interior) {
-      low = smaller(low, table.first[group]);
-      high = larger(high, table.first[group] + Index(pattern.offset[pattern.taps - 1]));
-      continue;
-    }
-    for (int tap = 0; tap < pattern.taps; ++tap) {
-      const Integer offset = table.offset[group * pattern.taps + tap];
-      low = offset < 0 ? low : smaller(low, offset);
-      high = larger(high, offset);
-    }
-  }
-  return {*std::min_element(lanes_of(low), lanes_of(low) + kLanes<Real>),
-          *std::max_element(lanes_of(high), lanes_of(high) + kLanes<Real>) + 1};
-}
 
 // Adds a patch into `sums`, which holds `Count` vectors for each pixel of the slab, and then for
 // each of kLanes<Real> spare pixels that take the taps which miss it.
@@ -131,14 +77,13 @@ class Scatter {
         width_(block_width(grad_input.channels)),
         blocks_(divide_up<int64_t>(grad_input.channels, width_)),
         tiling_(upstream,
-                smaller(points_for_taps(sampler_.pattern().taps), kUpstreamBlock / width_),
+                smaller(points_for_taps(sampler_.pattern().taps), kBlockElements / width_),
                 sampling.options.source == Source::matrix),
         items_(sampling.index, upstream.batch, temporaries) {
     const double taps = double(upstream.batch) * upstream.pixels() * sampler_.pattern().taps;
     workers_ = workers_for(2 * taps * blocks_ + grad_input.elements());
     const int64_t wholes = grad_input.batch * blocks_;
-    // Slabs cost a pass to find each patch's extent, so they must save more than a little.
-    const bool uneven = 3 * round_up<int64_t>(wholes, workers_) > 4 * wholes;
+    const bool uneven = !shares_evenly(wholes, workers_);
     slab_size_ =
         divide_up(grad_input.pixels(), uneven ? divide_up<int64_t>(2 * workers_, wholes) : 1);
     slabs_ = divide_up(grad_input.pixels(), slab_size_);
@@ -176,13 +121,13 @@ class Scatter {
     const Patch patch = tiling_.patch(task / tiling_.patches(), task % tiling_.patches());
     TapTable<Real> table;
     place(patch, table);
-    extents_[task] = extent_of(table, sampler_.pattern(), patch.groups<Real>());
+    extents_[task] = table.extent;
   }
 
   void add(const Patch& patch, int64_t channel, int64_t channels, Extent slab, Scalar* sums) const {
     TapTable<Real> table;
     place(patch, table);
-    alignas(Real) Scalar block[kUpstreamBlock];
+    alignas(Real) Scalar block[kBlockElements];
     // Spare channels are summed and dropped, and must not be slow subnormal numbers.
     if (channels < width_) std::fill_n(block, patch.groups<Real>() * kLanes<Real> * width_, 0);
     read_patch<Real>(upstream_, patch, channel, channels,

@@ -26,12 +26,20 @@ struct TapPattern {
   int64_t offset[kMaxTaps];
 };
 
+// Offsets from `begin` up to, but not including, `end`.
+struct Extent {
+  int64_t begin, end;
+
+  int64_t size() const { return end - begin; }
+};
+
 // A vector for each tap of each group, at [group * taps + tap].
 template <class V>
 using PerTap = V[kTableTaps / kLanes<V>];
 
 template <class Real>
 struct TapTable {
+  Extent extent;  // of the taps that are on the image; its size is negative if none is
   bool all_interior;
   Region region[kPatchGroups<Real>];
   // Interior groups have only `first`. Edge groups have `offset`, which is negative outside.

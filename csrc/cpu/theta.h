@@ -35,6 +35,22 @@ struct ThetaSum {
     }
   }
 
+  void operator+=(const ThetaSum& other) {
+    for (int row = 0; row <= kMaxRank; ++row) {
+      for (int column = 0; column <= kMaxRank; ++column)
+        entry[row][column] += other.entry[row][column];
+    }
+  }
+
+  void write(int rank, const Theta& gradient, int64_t item) const {
+    for (int row = 0; row < rank + gradient.projective; ++row) {
+      for (int column = 0; column <= rank; ++column) {
+        store_any(gradient.data, gradient.dtype, theta_offset(gradient, item, row, column),
+                  entry[row][column]);
+      }
+    }
+  }
+
  private:
   template <class Real>
   static double total_in_double(Real parts) {
@@ -44,12 +60,12 @@ struct ThetaSum {
   }
 };
 
-// Sums add_patch(patch, sum) over each item. Which patches share a partial sum depends on the
-// shapes alone, so the result is the same on any number of threads.
+// Sums add_patch(worker, patch, sum) over each item. Which patches share a partial sum depends on
+// the shapes alone, so the result is the same on any number of threads.
 class ThetaReduction {
  public:
   ThetaReduction(const Tiling& tiling, int64_t items, double cycles, Temporaries& temporaries)
-      : tiling_(tiling), items_(items), workers_(workers_for(cycles)) {
+      : tiling_(tiling), items_(items) {
     const double shares = clamp(cycles / items / kCyclesPerShare, 1.0, double(kMaxShares));
     patches_per_share_ = divide_up(tiling.patches(), int64_t(shares));
     shares_ = divide_up(tiling.patches(), patches_per_share_);
@@ -57,19 +73,21 @@ class ThetaReduction {
   }
 
   template <class AddPatch>
-  void run(int rank, const Theta& gradient, AddPatch add_patch) const {
-    for_each_task(workers_, items_ * shares_, [&](int, int64_t task) {
+  void run(int workers, int rank, const Theta& gradient, AddPatch add_patch) const {
+    for_each_task(workers, items_ * shares_, [&](int worker, int64_t task) {
       const int64_t item = task / shares_, begin = task % shares_ * patches_per_share_;
       const int64_t end = smaller(begin + patches_per_share_, tiling_.patches());
       ThetaSum sum{};
       for (int64_t number = begin; number < end; ++number) {
-        add_patch(tiling_.patch(item, number), sum);
+        add_patch(worker, tiling_.patch(item, number), sum);
       }
-      shares_ > 1 ? void(partials_[task] = sum) : write(rank, gradient, item, &sum);
+      shares_ > 1 ? void(partials_[task] = sum) : sum.write(rank, gradient, item);
     });
     if (shares_ == 1) return;
     for (int64_t item = 0; item < items_; ++item) {
-      write(rank, gradient, item, partials_ + item * shares_);
+      ThetaSum sum{};
+      for (int64_t share = 0; share < shares_; ++share) sum += partials_[item * shares_ + share];
+      sum.write(rank, gradient, item);
     }
   }
 
@@ -77,19 +95,9 @@ class ThetaReduction {
   static constexpr double kCyclesPerShare = 5e4;
   static constexpr int kMaxShares = 512;
 
-  void write(int rank, const Theta& gradient, int64_t item, const ThetaSum* shares) const {
-    for (int row = 0; row < rank + gradient.projective; ++row) {
-      for (int column = 0; column <= rank; ++column) {
-        double total = 0;
-        for (int64_t share = 0; share < shares_; ++share) total += shares[share].entry[row][column];
-        store_any(gradient.data, gradient.dtype, theta_offset(gradient, item, row, column), total);
-      }
-    }
-  }
-
   const Tiling& tiling_;
   int64_t items_, patches_per_share_, shares_;
-  int workers_;
+
   ThetaSum* partials_ = nullptr;
 };
 

@@ -8,6 +8,11 @@ namespace stnkit {
 // How many threads are worth waking for about this many cycles of work.
 int workers_for(double cycles);
 
+// Whether so many tasks of one size leave the workers idle for under a quarter of the time.
+inline bool shares_evenly(int64_t tasks, int workers) {
+  return 3 * ((tasks + workers - 1) / workers * workers) <= 4 * tasks;
+}
+
 using TaskRange = void (*)(const void* context, int worker, int64_t begin, int64_t end);
 void run_tasks(int workers, int64_t tasks, TaskRange run, const void* context);
 

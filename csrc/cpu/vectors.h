@@ -41,19 +41,33 @@ STN_INLINE To bits_as(From from) {
   return __builtin_bit_cast(To, from);
 }
 
+// Unlike memcpy, this keeps floats out of the integer registers.
+template <class T>
+struct __attribute__((packed, may_alias)) Unaligned {
+  T value;
+};
+
 template <class T>
 STN_INLINE T load_bits(const void* address) {
-  T value;
-  std::memcpy(&value, address, sizeof(T));
-  return value;
+  return static_cast<const Unaligned<T>*>(address)->value;
 }
 
 template <class T>
 STN_INLINE void store_bits(void* address, T value) {
-  std::memcpy(address, &value, sizeof(T));
+  static_cast<Unaligned<T>*>(address)->value = value;
 }
 
 #define STN_LAMBDA __attribute__((always_inline))
+// For a loop that needs every register to itself, or rare code that would crowd one.
+#define STN_APART __attribute__((noinline))
+
+// Hides how a pointer was computed. Left to itself, the optimiser keeps a pointer for each lane's
+// address, and runs out of registers.
+template <class T>
+STN_INLINE T* in_register(T* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
+}
 
 // The vector whose lane i is value_of(i).
 template <class V, class ValueOf>

@@ -41,7 +41,7 @@ struct AcrossChannels {
   static void correlate(const Walk<Real>& walk, const Image& upstream, PerTap<Real>& by_tap);
 };
 
-// Upstream gradients are converted a block of at most this many at a time.
-inline constexpr int kUpstreamBlock = 8192;
+// The room for a block of channels of a patch, on their way from or to a tensor.
+inline constexpr int kBlockElements = 8192;
 
 }  // namespace stnkit
