@@ -12,6 +12,13 @@ def is_channels_last(image: Tensor) -> bool:
     return bool(strides[1] == 1 and strides[-1] > 1)
 
 
+def in_layout(image: Tensor, channels_last: bool) -> Tensor:
+    """`image`, copied only if results made from it would not have this layout."""
+    if is_channels_last(image) == channels_last:
+        return image
+    return image.movedim(1, -1).contiguous().movedim(-1, 1) if channels_last else image.contiguous()
+
+
 def new_image(like: Tensor, batch: int, size: Sequence[int], channels_last: bool) -> Tensor:
     """An uninitialised image with the channels, dtype and device of `like`."""
     shape = (batch, like.shape[1], *size)

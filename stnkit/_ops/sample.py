@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from stnkit._ops.affine_grid import affine_grid_backward, grid_tangent
-from stnkit._ops.memory import is_channels_last, launch, new_image
+from stnkit._ops.memory import in_layout, is_channels_last, launch, new_image
 from stnkit._ops.operator import Fused, Primitive, Tensors, stacked
 from stnkit._ops.sampling_options import (
     Options,
@@ -217,12 +217,13 @@ class Splat(Primitive):
         options: Options,
     ) -> Tensors:
         where = (coordinates, index, None)
-        return (
-            sample(upstream, *where, values.shape[2:], as_gradient(options)) if needed[0] else None,
-            sample_backward(values, upstream, *where, options, False, True)[1]
-            if needed[1]
-            else None,
-        )
+        grad_values = grad_coordinates = None
+        if needed[0]:
+            image = in_layout(upstream, is_channels_last(values))
+            grad_values = sample(image, *where, values.shape[2:], as_gradient(options))
+        if needed[1]:
+            grad_coordinates = sample_backward(values, upstream, *where, options, False, True)[1]
+        return grad_values, grad_coordinates
 
     def tangent(
         self,
@@ -327,7 +328,8 @@ class SampleBackward(Fused):
         grad_input, grad_coordinates = input.new_empty(0), coordinates.new_empty(0)
         if to_input:
             shape = input.shape
-            grad_input = splat(upstream, coordinates, index, shape[0], shape[2:], options)
+            values = in_layout(upstream, is_channels_last(input))
+            grad_input = splat(values, coordinates, index, shape[0], shape[2:], options)
         if to_coordinates:
             arguments = (_widened(input), coordinates, index, fill, upstream.shape[2:])
             slopes = [(sample(*arguments, each) * upstream).sum(1) for each in derivatives(options)]

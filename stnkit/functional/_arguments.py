@@ -84,7 +84,11 @@ def rank_of_theta(theta: Tensor, name: str = "theta") -> int:
 
 
 def is_scalar(value: Any) -> bool:
-    return not isinstance(value, (tuple, list, Sequence)) and getattr(value, "ndim", 0) == 0
+    if isinstance(value, (tuple, list)):
+        return False
+    if isinstance(value, (int, float)):
+        return True
+    return not isinstance(value, Sequence) and getattr(value, "ndim", 0) == 0
 
 
 def whole_number(name: str, value: Any) -> Any:
@@ -152,7 +156,8 @@ def fill_per_channel(fill: FillLike, input: Tensor, paddings: Sequence[str]) -> 
 
 
 def _fill_value(value: Any, dtype: torch.dtype) -> float:
-    if not isinstance(value, (float, int, Real)):
+    numeric = isinstance(value, (float, int, Real))
+    if not numeric:
         raise TypeError(f"fill must be made of numbers, got {value!r}")
     if dtype.is_floating_point:
         return float(value)

@@ -34,7 +34,8 @@ def splat(
     It sums, and does not normalise. For an average, divide by a splat of ones.
 
     Args:
-        values: (N, C, *points), or unbatched (C, *points), floating point.
+        values: (N, C, *points), or unbatched (C, *points) with at most D point axes. Shapes
+            that fit both readings are batched. Floating point.
         grid: (N, *points, D), or unbatched (*points, D).
         size: The output's spatial size.
         index: (N,), the image that each item adds to.
@@ -88,17 +89,14 @@ def splat(
 
 
 def _is_batched(values: Tensor, grid: Tensor) -> bool:
-    """Either reading gives both tensors as many axes, so their lengths must tell."""
+    """Both readings give the tensors as many axes, so their lengths must tell them apart."""
     if values.dim() == grid.dim():
-        batched = values.dim() >= 2 and values.shape[2:] == grid.shape[1:-1]
-        batches_agree = batched and (
-            values.shape[0] == grid.shape[0] or values.shape[0] == 1 or grid.shape[0] == 1
-        )
-        if values.shape[1:] == grid.shape[:-1] and not (
-            batches_agree and (values.shape[0] == grid.shape[0] or grid.dim() > grid.shape[-1] + 1)
-        ):
+        fits_batched = values.dim() >= 2 and values.shape[2:] == grid.shape[1:-1]
+        if fits_batched and values.shape[0] == grid.shape[0]:
+            return True
+        if values.dim() <= grid.shape[-1] + 1 and values.shape[1:] == grid.shape[:-1]:
             return False
-        if batched:
+        if fits_batched:
             return True
     raise ValueError(
         "values must be (N, C, *points) for a grid (N, *points, D), or both unbatched, "
