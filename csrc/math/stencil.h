@@ -82,7 +82,7 @@ struct Stencil {
   // The weighted sum of read(offset), whose result may be any type that a Real scales.
   // Offsets are added to `base` from z down to x.
   template <int A = D - 1, class Read, class Base = Integer>
-  STN_INLINE auto gather(const Offsets& offsets, Read&& read, Base base = {}) const {
+  STN_INLINE auto gather(const Offsets& offsets, Read&& read, Base base = Base{}) const {
     if constexpr (A < 0) {
       return read(base);
     } else {
@@ -103,7 +103,7 @@ struct Stencil {
 
   // The derivative of gather(offsets, read) by the position along each axis.
   template <class Read, class Base = Integer>
-  STN_INLINE PerAxis<Real, D> slopes(const Offsets& offsets, Read&& read, Base base = {}) const {
+  STN_INLINE PerAxis<Real, D> slopes(const Offsets& offsets, Read&& read, Base base = Base{}) const {
     if constexpr (K == 1) {
       return {};
     } else {
