@@ -25,12 +25,14 @@ STN_INLINE void read_tap(const Walk<Real>& walk, bool interior, int group, int t
   if (interior) {
     const E* pixel = image + walk.pattern.offset[tap];
     const auto* first = lanes_of(walk.table.first[group]);
-    _Pragma("GCC unroll 16") for (int lane = 0; lane < kLanes<Real>; ++lane) {
+    STN_EACH_LANE
+    for (int lane = 0; lane < kLanes<Real>; ++lane) {
       visit(lane, load<V>(pixel + first[lane]));
     }
   } else {
     const auto* offset = lanes_of(walk.table.offset[group * walk.pattern.taps + tap]);
-    _Pragma("GCC unroll 16") for (int lane = 0; lane < kLanes<Real>; ++lane) {
+    STN_EACH_LANE
+    for (int lane = 0; lane < kLanes<Real>; ++lane) {
       // Chosen by arithmetic: which taps are outside is too irregular to predict.
       const uintptr_t zeros = uintptr_t(kZeros), inside = ~uintptr_t(int64_t(offset[lane]) >> 63);
       const uintptr_t pixel = uintptr_t(image) + offset[lane] * int64_t(sizeof(E));
@@ -51,7 +53,8 @@ void gather_as(const Walk<Real>& walk, const Fill& fill, const Image& output) {
     const Region region = table.region[group];
     for_each_block(channels, W, [&](int64_t c) STN_LAMBDA {
       V sums[L];
-      _Pragma("GCC unroll 16") for (V& sum : sums) sum = -V{};
+      STN_EACH_LANE
+      for (V& sum : sums) sum = -V{};
       const auto add_taps = [&](bool interior) STN_LAMBDA {
         for (int tap = 0; tap < taps; ++tap) {
           const auto* weight = lanes_of(table.weight[group * taps + tap]);
@@ -67,14 +70,16 @@ void gather_as(const Walk<Real>& walk, const Fill& fill, const Image& output) {
           return fill_of<ScalarOf<V>>(fill, output.dtype, smaller(c + i, channels - 1));
         });
         const auto* weight = lanes_of(table.fill_weight[group]);
-        _Pragma("GCC unroll 16") for (int lane = 0; lane < L; ++lane) {
+        STN_EACH_LANE
+        for (int lane = 0; lane < L; ++lane) {
           sums[lane] += weighted_fill(broadcast<V>(weight[lane]), fills);
         }
       }
       // A vector longer than a pixel runs into the next one, which is written after it.
       E* to = item + point * channels + c;
       const int whole = count - (channels < W);
-      _Pragma("GCC unroll 16") for (int lane = 0; lane < L; ++lane) {
+      STN_EACH_LANE
+      for (int lane = 0; lane < L; ++lane) {
         if (lane < whole) {
           store(to + lane * channels, sums[lane]);
         } else if (W == kLanes<Short<ScalarOf<V>>> && lane < count) {
@@ -120,7 +125,8 @@ void correlate_as(const Walk<Real>& walk, const Image& upstream, Real* by_tap) {
         };
         if (whole < fresh) {
           add(last);
-          _Pragma("GCC unroll 16") for (V& sum : sums) sum = is_new ? sum : V{};
+          STN_EACH_LANE
+          for (V& sum : sums) sum = is_new ? sum : V{};
         }
         for (int c = 0; c < whole; c += W) add(c);
         by_tap[group * taps + tap] += lane_sums<Real>(sums);

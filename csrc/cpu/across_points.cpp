@@ -29,7 +29,8 @@ struct TapReader {
   template <class Visit>
   STN_INLINE void interior(int group, Visit visit) const {
     int64_t first[kLanes<Real>];
-    _Pragma("GCC unroll 16") for (int lane = 0; lane < kLanes<Real>; ++lane) {
+    STN_EACH_LANE
+    for (int lane = 0; lane < kLanes<Real>; ++lane) {
       first[lane] = lanes_of(table.first[group])[lane];
     }
     const E* plane = planes;
@@ -84,7 +85,8 @@ void for_each_reader(const Walk<Real>& walk, Visit visit) {
               c);
       }
     };
-    if constexpr (std::is_same_v<Real, Floats>) {
+    // Sums in double of a narrower dtype are rare, and not worth the code.
+    if constexpr (std::is_same_v<Real, Floats> || std::is_same_v<E, double>) {
       const int run = input.stride[0] == 1 ? walk.pattern.run : 1;
       if (run == 2 && walk.pattern.taps == 4) return with(Constant<2>{}, Constant<4>{});
       if (run == 2) return with(Constant<2>{}, Constant<0>{});
@@ -168,8 +170,6 @@ template <class E>
 E* output_channel(const Image& output, int64_t item, int64_t c) {
   return static_cast<E*>(output.data) + item * output.batch_stride + c * output.channel_stride;
 }
-
-int64_t point_stride(const Image& dense) { return dense.is_channels_last() ? dense.channels : 1; }
 
 }  // namespace
 

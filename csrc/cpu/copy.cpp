@@ -8,7 +8,7 @@ namespace stnkit {
 namespace {
 
 // A transposition works in chunks of this side, so that half-used cache lines are finished soon.
-constexpr int64_t kChunk = 256;
+constexpr int64_t kChunk = 1024;
 
 template <class Real, class From, class To>
 struct Copy {

@@ -163,10 +163,14 @@ template <class V, class E>
 STN_APART void store_each(E* to, V x, int count, int64_t stride) {
   E elements[kLanes<V>];
   store(elements, x);
-  // Bounded by the lanes, so that this unrolls instead of becoming a call to memcpy.
+  if (stride != 1) {
+    for (int lane = 0; lane < smaller(count, kLanes<V>); ++lane) to[lane * stride] = elements[lane];
+    return;
+  }
+  int done = 0;
   STN_UNROLL
-  for (int lane = 0; lane < kLanes<V>; ++lane) {
-    if (lane < count) to[lane * stride] = elements[lane];
+  for (int piece = kLanes<V> / 2; piece > 0; piece /= 2) {
+    if (count & piece) std::memcpy(to + done, elements + done, piece * sizeof(E)), done += piece;
   }
 }
 
@@ -175,17 +179,6 @@ template <class V, class E>
 STN_INLINE void store_some(E* to, V x, int count, int64_t stride = 1) {
   __builtin_expect(count >= kLanes<V> && stride == 1, true) ? store(to, x)
                                                             : store_each(to, x, count, stride);
-}
-
-inline double load_any(const void* data, Dtype dtype, int64_t offset) {
-  double x = 0;
-  visit_element<double>(
-      dtype, [&]<class E>(E) { x = load<double>(static_cast<const E*>(data) + offset); });
-  return x;
-}
-
-inline void store_any(void* data, Dtype dtype, int64_t offset, double x) {
-  visit_element<double>(dtype, [&]<class E>(E) { store(static_cast<E*>(data) + offset, x); });
 }
 
 }  // namespace stnkit

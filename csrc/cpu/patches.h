@@ -11,6 +11,9 @@ inline constexpr int kPatchPoints = 512;
 template <class Real>
 inline constexpr int kPatchGroups = kPatchPoints / kLanes<Real>;
 
+// The room for a block of channels of a patch, on their way from or to a tensor.
+inline constexpr int kBlockElements = 8192;
+
 // `rows` stretches of `length` consecutive points. In a buffer, each is padded to whole groups.
 struct Patch {
   int64_t item;
@@ -43,10 +46,11 @@ struct Patch {
 // Cuts each item's points into patches of at most `capacity`, a power of two.
 class Tiling {
  public:
-  // Tiles keep the footprint of a rotated patch compact. Without them a patch is one stretch.
+  // Tiles keep the footprint of rotated rows compact, if those are long. Otherwise a patch is one
+  // stretch, which streams best.
   Tiling(const Image& points, int capacity, bool tiles)
       : width_(points.pixels()), length_(capacity) {
-    if (tiles && points.size[0] >= 2 * kTileWidth && capacity > kTileWidth) {
+    if (tiles && points.size[0] >= kPatchPoints && capacity > kTileWidth) {
       width_ = points.size[0];
       length_ = kTileWidth;
     }
@@ -59,6 +63,7 @@ class Tiling {
   int64_t patches() const { return patches_; }
 
   Patch patch(int64_t item, int64_t number) const {
+    if (patches_ == 1) return {item, 0, width_, int(height_), int(width_)};
     const int64_t x = number % across_ * length_, y = number / across_ * rows_;
     return {item, y * width_ + x, width_, int(smaller<int64_t>(rows_, height_ - y)),
             int(smaller<int64_t>(length_, width_ - x))};
@@ -95,57 +100,65 @@ struct PatchPoints {
 // Counts through the pixels of an image a vector at a time.
 template <class Real, int D>
 class PixelCounter {
-  using Integer = IntegersOf<Real>;
-  using Index = ScalarOf<Integer>;
+  using Scalar = ScalarOf<Real>;
+  using Index = IntegerOf<Scalar>;
+  static constexpr int L = kLanes<Real>;
 
  public:
   explicit PixelCounter(const int64_t* size) {
-    Index pixel[D] = {};
-    for (int a = 0; a < D; ++a) size_[a] = Index(size[a]);
-    for (int lane = 0; lane < kLanes<Real>; ++lane) {
-      for (int a = 0; a < D; ++a) lanes_[a][lane] = pixel[a];
-      for (int a = 0; ++pixel[a] == size_[a] && a < D - 1; ++a) pixel[a] = 0;
+    for (int a = 0; a < D; ++a) size_[a] = Index(size[a]), step_[a] = 0;
+    for (int lane = 0; lane < L; ++lane) {
+      for (int a = 0; a < D; ++a) lanes_[a][lane] = Scalar(step_[a]);
+      for (int a = 0; ++step_[a] == size_[a] && a < D - 1; ++a) step_[a] = 0;
     }
-    for (int a = 0; a < D; ++a) step_[a] = broadcast<Integer>(pixel[a]);
   }
 
-  // Calls visit(group, output_px) for each group.
+  // Calls visit(group, output_px) for each group. Only x changes in the inner loop, so whatever
+  // `visit` makes of y and z is hoisted out of it.
   template <class Visit>
   STN_INLINE void for_each(const Patch& patch, Visit visit) const {
-    const int groups_per_row = patch.groups_per_row<Real>();
     for (int row = 0, group = 0; row < patch.rows; ++row) {
-      PerAxis<Integer, D> pixel;
+      PerAxis<Index, D> pixel;
       Index rest = Index(patch.first + row * patch.row_step);
       STN_UNROLL
       for (int a = 0; a < D; ++a) {
-        pixel[a] = broadcast<Integer>(a < D - 1 ? rest % size_[a] : rest);
+        pixel[a] = a < D - 1 ? rest % size_[a] : rest;
         rest /= size_[a];
       }
-      advance(pixel, lanes_);
-      for (int i = 0; i < groups_per_row; ++i, advance(pixel, step_)) {
+      for (const int end = group + patch.groups_per_row<Real>(); group < end;) {
         PerAxis<Real, D> output_px;
         STN_UNROLL
-        for (int a = 0; a < D; ++a) output_px[a] = __builtin_convertvector(pixel[a], Real);
-        visit(group++, output_px);
+        for (int a = 0; a < D; ++a) output_px[a] = broadcast<Real>(Scalar(pixel[a]));
+        advance<Scalar>(output_px, lanes_);
+        const int alike = int(clamp(Index(size_[0] - pixel[0]) / L, Index(1), Index(end - group)));
+        for (int i = 0; i < alike; ++i, output_px[0] += L) visit(group++, output_px);
+        pixel[0] += (alike - 1) * L;
+        advance<Index>(pixel, step_);
       }
     }
   }
 
  private:
-  STN_INLINE void advance(PerAxis<Integer, D>& pixel, const PerAxis<Integer, D>& step) const {
+  template <class Number, class T>
+  STN_INLINE void advance(PerAxis<T, D>& pixel, const PerAxis<T, D>& step) const {
     STN_UNROLL
     for (int a = 0; a < D; ++a) {
       pixel[a] += step[a];
       if (a == D - 1) break;
-      const auto carry = pixel[a] > size_[a] - 1;
-      pixel[a] -= carry & size_[a];
-      pixel[a + 1] -= carry;
+      const auto carries = pixel[a] >= Number(size_[a]);
+      pixel[a] -= carries ? broadcast<T>(Number(size_[a])) : T{};
+      pixel[a + 1] += carries ? broadcast<T>(Number(1)) : T{};
     }
   }
 
-  PerAxis<Integer, D> lanes_, step_;
+  PerAxis<Real, D> lanes_;  // the first pixels
+  PerAxis<Index, D> step_;  // the one after those
   Index size_[D];
 };
+
+inline int64_t point_stride(const Image& dense) {
+  return dense.is_channels_last() ? dense.channels : 1;
+}
 
 // Whether point number p lies at p * stride.
 inline bool has_even_stride(const Image& image, int64_t& stride) {
@@ -187,24 +200,13 @@ void for_each_stretch(const Image& image, const Patch& patch, const Sheet& buffe
   }
 }
 
-// Fills a buffer that has a row for each point with `channels` channels from `channel` on. The
-// lanes past the end of each row of the patch repeat its last point.
+// These move `channels` channels from `channel` on. The buffer has a row for each point.
 template <class Real>
 void read_patch(const Image& image, const Patch& patch, int64_t channel, int64_t channels,
                 const Sheet& buffer) {
   for_each_stretch<Real>(image, patch, buffer, [&](Sheet from, Sheet to, int64_t count) {
     copy<Real>(from.at(0, channel), to, count, channels);
   });
-  const int pitch = patch.groups_per_row<Real>() * kLanes<Real>;
-  if (pitch == patch.length) return;
-  for (int row = 0; row < patch.rows; ++row) {
-    auto* last = static_cast<ScalarOf<Real>*>(buffer.at(row * pitch + patch.length - 1, 0).data);
-    for (int spare = 1; spare <= pitch - patch.length; ++spare) {
-      for (int64_t c = 0; c < channels; ++c) {
-        last[spare * buffer.row_stride + c * buffer.column_stride] = last[c * buffer.column_stride];
-      }
-    }
-  }
 }
 
 template <class Real>
@@ -215,18 +217,23 @@ void write_patch(const Image& image, const Patch& patch, int64_t channel, int64_
   });
 }
 
-// Zeroes the lanes past the end of each row, before a sum over points.
-template <class Real>
-void clear_spare_lanes(const Patch& patch, int rank, PatchPoints<Real>& points) {
-  const int groups = patch.groups_per_row<Real>();
-  const auto used =
-      lane_numbers<Real>() < ScalarOf<Real>(patch.length - (groups - 1) * kLanes<Real>);
+// Sets the lanes past the end of each row to value_of(the row's last group).
+template <class Real, class ValueOf>
+void set_spare_lanes(const Patch& patch, int rank, PatchPoints<Real>& points, ValueOf value_of) {
+  const int groups = patch.groups_per_row<Real>(), used = patch.length % kLanes<Real>;
+  if (used == 0) return;
   for (int a = 0; a < rank; ++a) {
     for (int row = 1; row <= patch.rows; ++row) {
       Real& last = points.along[a][row * groups - 1];
-      last = used ? last : Real{};
+      last = lane_numbers<Real>() < ScalarOf<Real>(used) ? last : value_of(last);
     }
   }
+}
+
+// Before a sum over points.
+template <class Real>
+void clear_spare_lanes(const Patch& patch, int rank, PatchPoints<Real>& points) {
+  set_spare_lanes(patch, rank, points, [](Real) { return Real{}; });
 }
 
 }  // namespace stnkit

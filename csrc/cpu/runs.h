@@ -36,14 +36,7 @@ STN_INLINE Vector<float, N> join_quads(QuadAt quad_at, int first = 0) {
 // Lane i is the bits at address_of(i).
 template <class V, class AddressOf>
 STN_INLINE V load_lanes(AddressOf address_of) {
-  const void* addresses[kLanes<V>];
-  _Pragma("GCC unroll 16") for (int i = 0; i < kLanes<V>; ++i) addresses[i] = address_of(i);
-  if constexpr (V x; requires { x86::load_lanes(addresses, x); }) {
-    x86::load_lanes(addresses, x);
-    return x;
-  } else {
-    return each_lane<V>([&](int i) STN_LAMBDA { return load_bits<ScalarOf<V>>(addresses[i]); });
-  }
+  return each_lane<V>([&](int i) STN_LAMBDA { return load_bits<ScalarOf<V>>(address_of(i)); });
 }
 
 // `Bytes` bytes from each lane's address, as 32-bit words.

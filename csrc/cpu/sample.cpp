@@ -78,6 +78,23 @@ void visit_reader(const Sampling& sampling, const Operands& operands, bool diffe
   }
 }
 
+void zero_in_parallel(void* data, int64_t bytes) {
+  constexpr int64_t kPiece = 64 << 10;
+  for_each_task(workers_for(bytes / 16.0), divide_up(bytes, kPiece), [&](int, int64_t piece) {
+    std::memset(static_cast<std::byte*>(data) + piece * kPiece, 0,
+                smaller(kPiece, bytes - piece * kPiece));
+  });
+}
+
+// The gradient is contiguous.
+void clear(const Coordinates& gradient, int rank, int64_t items) {
+  const auto& [grid, theta] = gradient;
+  if (grid.data) zero_in_parallel(grid.data, grid.elements() * size_of(grid.dtype));
+  if (theta.data)
+    zero_in_parallel(theta.data,
+                     items * (rank + theta.projective) * (rank + 1) * size_of(theta.dtype));
+}
+
 }  // namespace
 
 void sample(const Sampling& sampling, const Image& input, const Image& output, Launch& launch) {
@@ -100,7 +117,11 @@ void sample_backward(const Sampling& sampling, const Image& input, const Image& 
     const auto scatter_if_asked = [&] {
       if (grad_input.data) scatter<Real>(sampling, upstream, grad_input, temporaries);
     };
-    if (!grad_coordinates.present()) return scatter_if_asked();
+    if (!grad_coordinates.present() || sampling.options.filter == Filter::nearest) {
+      scatter_if_asked();
+      if (temporaries.enough()) clear(grad_coordinates, sampling.rank, upstream.batch);
+      return;
+    }
     visit_reader<Real>(sampling, {input, upstream, sampling.fill}, true, temporaries,
                        [&](auto&& reader) {
                          scatter_if_asked();

@@ -7,30 +7,37 @@
 namespace stnkit {
 namespace {
 
-template <class Real, int D>
-using GeometryOf = Geometry<ScalarOf<Real>, D>;
-
 template <class Kernel, int D>
 constexpr int kTaps = Kernel::taps * (D > 1 ? Kernel::taps : 1) * (D > 2 ? Kernel::taps : 1);
 
 template <class Real, int D>
-void locate_by_matrix(const Space<Real, D> space, const Theta& theta, const Patch& patch,
+void locate_by_matrix(const Space<Real, D>& space, const Theta& theta, const Patch& patch,
                       PatchPoints<Real>& position_px) {
   const auto matrix = load_theta<ScalarOf<Real>, D>(theta, patch.item);
-  const auto source = MatrixSource<ScalarOf<Real>, D>::of(space.geometry, matrix);
-  space.pixels.for_each(patch, [&](int group, const PerAxis<Real, D>& output_px) STN_LAMBDA {
-    position_px.set(group, source.position(space.geometry, output_px, [&] { return matrix; }));
-  });
+  auto source = MatrixSource<ScalarOf<Real>, D>::of(space.geometry, matrix);
+  // A copy, which the stores cannot be thought to change.
+  auto geometry = space.geometry;
+  const auto locate = [&](int group, const PerAxis<Real, D>& output_px) STN_LAMBDA {
+    position_px.set(group, source.position(geometry, output_px, [&] { return matrix; }));
+  };
+  if (geometry.has_cutoff || source.input_from_output.projective)
+    return space.pixels.for_each(patch, locate);
+  // The same loop again, compiled with both known to be false.
+  geometry.has_cutoff = source.input_from_output.projective = false;
+  space.pixels.for_each(patch, locate);
 }
 
 template <class Real, int D>
-void locate_by_grid(const Space<Real, D> space, const Image& grid, const Patch& patch,
+void locate_by_grid(const Space<Real, D>& space, const Image& grid, const Patch& patch,
                     PatchPoints<Real>& points) {
   read_patch<Real>(grid, patch, 0, D, points.sheet());
+  // Spare lanes repeat a point, so that they keep an interior group interior.
+  set_spare_lanes(patch, D, points, [](Real last) { return broadcast<Real>(last[0]); });
+  const auto geometry = space.geometry;
   const auto convert = [&](int group, const PerAxis<Real, D>& output_px) STN_LAMBDA {
-    points.set(group, grid_position(space.geometry, points.template get<D>(group), output_px));
+    points.set(group, grid_position(geometry, points.template get<D>(group), output_px));
   };
-  if (space.geometry.source == Source::displacement) return space.pixels.for_each(patch, convert);
+  if (geometry.source == Source::displacement) return space.pixels.for_each(patch, convert);
   for (int group = 0, groups = patch.groups<Real>(); group < groups; ++group) convert(group, {});
 }
 
@@ -50,8 +57,8 @@ struct Placement {
     Integer high = -low;
   };
 
-  STN_APART void place_edge(const PatchPoints<Real>& position_px, int group, TapTable<Real>& table,
-                            Bounds& bounds) const {
+  STN_INLINE void place_edge(const PatchPoints<Real>& position_px, int group, TapTable<Real>& table,
+                             Bounds& bounds) const {
     const Stencil stencil(geometry, position_px.template get<D>(group));
     // Read as unsigned, the offsets of taps that are outside are never the lowest.
     using Unsigned = Vector<std::make_unsigned_t<IntegerOf<Scalar>>>;
@@ -68,6 +75,11 @@ struct Placement {
     table.fill_weight[group] = stencil.undefined() ? broadcast<Real>(undefined_fill_weight)
                                                    : stencil.fill_weight(geometry);
     table.region[group] = Lanes<Real>::all(high < 0) ? Region::outside : Region::edge;
+  }
+
+  STN_APART void place_edges(const PatchPoints<Real>& position_px, const int* groups, int count,
+                             TapTable<Real>& table, Bounds& bounds) const {
+    for (int i = 0; i < count; ++i) place_edge(position_px, groups[i], table, bounds);
   }
 
   void place(const PatchPoints<Real>& position_px, int groups, TapTable<Real>& table) const {
@@ -94,13 +106,10 @@ struct Placement {
 
     Bounds bounds = firsts;
     if (edge_count < groups) bounds.high += (Kernel::taps - 1) * (step[0] + step[1] + step[2]);
-    for (int i = 0; i < edge_count; ++i) place_edge(position_px, edges[i], table, bounds);
+    if (edge_count) place_edges(position_px, edges, edge_count, table, bounds);
     table.all_interior = edge_count == 0;
-    table.extent = {bounds.low[0], bounds.high[0] + 1};
-    for (int lane = 1; lane < kLanes<Real>; ++lane) {
-      table.extent.begin = smaller<int64_t>(table.extent.begin, bounds.low[lane]);
-      table.extent.end = larger<int64_t>(table.extent.end, bounds.high[lane] + 1);
-    }
+    table.extent = {fold_lanes(bounds.low, [](auto a, auto b) { return smaller(a, b); }),
+                    fold_lanes(bounds.high, [](auto a, auto b) { return larger(a, b); }) + 1};
   }
 
   STN_APART void differentiate_edge(PatchPoints<Real>& points, int group, const Real* by_tap,

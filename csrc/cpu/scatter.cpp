@@ -1,72 +1,24 @@
-// A task owns a block of channels of one image, and adds into a buffer that keeps each pixel's
-// block in whole vectors, so a tap is one load, multiply-add and store whatever the gradient's
-// layout and dtype. Where that leaves threads idle, each task owns a slab of the image's pixels and
-// skips the patches that miss it. Nothing is shared, and every pixel gets its terms in the points'
-// order: the result is the same on any number of threads. Bound by one store for each tap.
+// A task owns some channels of a slab of one image's pixels, and skips the patches that miss it.
+// Nothing is shared, and every pixel gets its terms in the points' order, so the result is the same
+// on any number of threads. A block of channels is summed in a buffer that keeps each pixel in
+// whole vectors, whatever the gradient's layout and dtype. A lone channel, or points too sparse to
+// repay the buffer, are added straight to the gradient.
 #include "cpu/scatter.h"
 
-#include <algorithm>
-
+#include "cpu/add_taps.h"
 #include "cpu/items_by_image.h"
 #include "cpu/sampler.h"
-#include "cpu/walks.h"
 
 namespace stnkit {
 namespace {
 
 constexpr int kWidestBlock = 16;
-
-// Adds a patch into `sums`, which holds `Count` vectors for each pixel of the slab, and then for
-// each of kLanes<Real> spare pixels that take the taps which miss it.
-template <class V, int Count, class Real>
-void add_patch(const Patch& patch, const TapPattern& pattern, TapTable<Real>& table,
-               const V* upstream, Extent slab, V* sums) {
-  using Integer = IntegersOf<Real>;
-  using Index = ScalarOf<Integer>;
-  const int taps = pattern.taps;
-  const Index begin = Index(slab.begin), size = Index(slab.end - slab.begin);
-  const Index span = Index(pattern.offset[taps - 1]);
-  const Integer spare = lane_numbers<Integer>() + size;
-  patch.for_each_group<Real>([&](int group, int64_t, int count) STN_LAMBDA {
-    if (table.region[group] == Region::outside) return;
-    count = smaller(count, kLanes<Real>);
-    const auto* weights = lanes_of(table.weight[group * taps]);
-    const auto add = [&](auto pixel_of) STN_LAMBDA {
-      for (int lane = 0; lane < count; ++lane) {
-        V factor[Count];
-        STN_UNROLL
-        for (int i = 0; i < Count; ++i)
-          factor[i] = upstream[(group * kLanes<Real> + lane) * Count + i];
-        _Pragma("GCC unroll 4") for (int tap = 0; tap < taps; ++tap) {
-          V* pixel = sums + pixel_of(lane, tap) * Count;
-          const auto weight = weights[tap * kLanes<Real> + lane];
-          STN_UNROLL
-          for (int i = 0; i < Count; ++i) pixel[i] += weight * factor[i];
-        }
-      }
-    };
-    const bool interior = table.region[group] == Region::interior;
-    Integer& first = table.first[group];
-    if (interior) {
-      first -= begin;
-      if (Lanes<Real>::all(first >= 0 && first < size - span)) {
-        return add([&](int lane, int tap)
-                       STN_LAMBDA { return lanes_of(first)[lane] + pattern.offset[tap]; });
-      }
-      if (Lanes<Real>::all(first < -span || first >= size)) return;
-    }
-    Integer* offsets = table.offset + group * taps;
-    for (int tap = 0; tap < taps; ++tap) {
-      const Integer offset = interior ? first + Index(pattern.offset[tap]) : offsets[tap] - begin;
-      offsets[tap] = offset >= 0 && offset < size ? offset : spare;
-    }
-    add([&](int lane, int tap) STN_LAMBDA { return int64_t(lanes_of(offsets[tap])[lane]); });
-  });
-}
+constexpr int64_t kCachedElements = 64 << 10;
 
 template <class Real>
 class Scatter {
   using Scalar = ScalarOf<Real>;
+  static constexpr Dtype kSums = kDtypeOf<Scalar>;
 
  public:
   Scatter(const Sampling& sampling, const Image& upstream, const Image& grad_input,
@@ -74,20 +26,19 @@ class Scatter {
       : upstream_(upstream),
         grad_input_(grad_input),
         sampler_(sampling, grad_input.dense(nullptr, grad_input.dtype, false), upstream),
-        width_(block_width(grad_input.channels)),
-        blocks_(divide_up<int64_t>(grad_input.channels, width_)),
-        tiling_(upstream,
-                smaller(points_for_taps(sampler_.pattern().taps), kBlockElements / width_),
+        taps_per_image_(double(upstream.batch) * upstream.pixels() * sampler_.pattern().taps /
+                        grad_input.batch),
+        in_place_(adds_in_place()),
+        width_(block_width()),
+        blocks_(divide_up(grad_input.channels, width_)),
+        tiling_(upstream, points_for_taps(sampler_.pattern().taps),
                 sampling.options.source == Source::matrix),
         items_(sampling.index, upstream.batch, temporaries) {
-    const double taps = double(upstream.batch) * upstream.pixels() * sampler_.pattern().taps;
-    workers_ = workers_for(2 * taps * blocks_ + grad_input.elements());
-    const int64_t wholes = grad_input.batch * blocks_;
-    const bool uneven = !shares_evenly(wholes, workers_);
-    slab_size_ =
-        divide_up(grad_input.pixels(), uneven ? divide_up<int64_t>(2 * workers_, wholes) : 1);
+    const double adds = taps_per_image_ * (in_place_ ? width_ : 2 * blocks_);
+    workers_ = workers_for(grad_input.batch * adds + 0.3 * grad_input.elements());
+    slab_size_ = divide_up(grad_input.pixels(), slabs_wanted());
     slabs_ = divide_up(grad_input.pixels(), slab_size_);
-    buffer_size_ = round_up<int64_t>((slab_size_ + kLanes<Real>)*width_, kWidestBlock);
+    buffer_size_ = in_place_ ? 0 : round_up<int64_t>(slab_size_ * width_, kWidestBlock);
     buffers_ = temporaries.take<Scalar>(workers_ * buffer_size_);
     if (slabs_ > 1) extents_ = temporaries.take<Extent>(upstream.batch * tiling_.patches());
   }
@@ -95,20 +46,44 @@ class Scatter {
   void run() {
     items_.sort();
     if (extents_) {
-      for_each_task(workers_, upstream_.batch * tiling_.patches(),
-                    [&](int, int64_t task) { find_extent(task); });
+      for_each_task(workers_, upstream_.batch * tiling_.patches(), [&](int, int64_t task) {
+        TapTable<Real> table;
+        place(tiling_.patch(task / tiling_.patches(), task % tiling_.patches()), table);
+        extents_[task] = table.extent;
+      });
     }
     for_each_task(workers_, grad_input_.batch * blocks_ * slabs_, [&](int worker, int64_t task) {
-      const int64_t begin = task % slabs_ * slab_size_;
-      sum_slab(task / slabs_ / blocks_, task / slabs_ % blocks_ * width_,
-               {begin, smaller(begin + slab_size_, grad_input_.pixels())},
-               buffers_ + worker * buffer_size_);
+      const int64_t begin = task % slabs_ * slab_size_, image = task / slabs_ / blocks_;
+      const Extent slab{begin, smaller(begin + slab_size_, grad_input_.pixels())};
+      if (in_place_) return sum_in_place(image, slab);
+      sum_in_buffer(image, task / slabs_ % blocks_ * width_, slab,
+                    buffers_ + worker * buffer_size_);
     });
   }
 
  private:
-  static int block_width(int64_t channels) {
-    return channels == 1 ? 1 : channels <= 4 ? 4 : channels <= 8 ? 8 : kWidestBlock;
+  bool adds_in_place() const {
+    return grad_input_.dtype == kSums &&
+           (grad_input_.channels <= 1 || 2 * taps_per_image_ < grad_input_.pixels());
+  }
+
+  int64_t block_width() const {
+    const int64_t channels = grad_input_.channels;
+    return in_place_ || channels == 1 ? channels
+           : channels <= 4            ? 4
+           : channels <= 8            ? 8
+                                      : kWidestBlock;
+  }
+
+  int64_t slabs_wanted() const {
+    const int64_t wholes = grad_input_.batch * blocks_, elements = grad_input_.pixels() * width_;
+    const int64_t for_threads =
+        shares_evenly(wholes, workers_) ? 1 : divide_up<int64_t>(2 * workers_, wholes);
+    // Scattered points are placed again for every slab, which only a few of them can afford.
+    const int64_t for_cache = in_place_ ? 1
+                                        : int64_t(smaller(double(elements / kCachedElements),
+                                                          0.25 * elements / taps_per_image_));
+    return larger(for_threads, for_cache);
   }
 
   void place(const Patch& patch, TapTable<Real>& table) const {
@@ -117,52 +92,82 @@ class Scatter {
     sampler_.place(position_px, patch.groups<Real>(), table);
   }
 
-  void find_extent(int64_t task) const {
-    const Patch patch = tiling_.patch(task / tiling_.patches(), task % tiling_.patches());
+  // Calls add(patch, its taps) for each patch that touches the slab.
+  template <class Add>
+  void for_each_patch(int64_t image, Extent slab, Add add) const {
+    const auto misses = [&](Extent taps) {
+      return taps.end <= slab.begin || taps.begin >= slab.end;
+    };
     TapTable<Real> table;
-    place(patch, table);
-    extents_[task] = table.extent;
+    for (int64_t at = items_.start(image); at < items_.start(image + 1); ++at) {
+      for (int64_t number = 0; number < tiling_.patches(); ++number) {
+        if (extents_ && misses(extents_[items_[at] * tiling_.patches() + number])) continue;
+        const Patch patch = tiling_.patch(items_[at], number);
+        place(patch, table);
+        if (!misses(table.extent))
+          add(patch, SlabTaps<Real>(patch, sampler_.pattern(), table, slab));
+      }
+    }
   }
 
-  void add(const Patch& patch, int64_t channel, int64_t channels, Extent slab, Scalar* sums) const {
-    TapTable<Real> table;
-    place(patch, table);
-    alignas(Real) Scalar block[kBlockElements];
-    // Spare channels are summed and dropped, and must not be slow subnormal numbers.
-    if (channels < width_) std::fill_n(block, patch.groups<Real>() * kLanes<Real> * width_, 0);
-    read_patch<Real>(upstream_, patch, channel, channels,
-                     {block, kDtypeOf<Scalar>, width_, 1, width_ > 1});
-    visit_constant<1, 4, 8, kWidestBlock>(width_, [&](auto width) {
-      constexpr int kPerVector = std::min<int>(width, kLanes<Real>);
-      using V = std::conditional_t<width == 1, Scalar, Vector<Scalar, kPerVector>>;
-      add_patch<V, width / kPerVector>(patch, sampler_.pattern(), table,
-                                       reinterpret_cast<const V*>(block), slab,
-                                       reinterpret_cast<V*>(sums));
+  // `sums` has a row for each pixel of the slab, and a column for each channel.
+  void add_by_channel(int64_t image, Extent slab, const Sheet& sums) const {
+    constexpr int64_t kChannels = kBlockElements / kPatchPoints;
+    for_each_patch(image, slab, [&](const Patch& patch, const SlabTaps<Real>& taps) {
+      alignas(Real) Scalar block[kChannels][kPatchPoints];
+      for (int64_t c = 0; c < upstream_.channels; ++c) {
+        if (c % kChannels == 0) {
+          read_patch<Real>(upstream_, patch, c, smaller(kChannels, upstream_.channels - c),
+                           {block, kSums, 1, kPatchPoints});
+        }
+        taps.template add<Scalar, 1>(block[c % kChannels], static_cast<Scalar*>(sums.at(0, c).data),
+                                     sums.row_stride);
+      }
     });
   }
 
-  void sum_slab(int64_t image, int64_t channel, Extent slab, Scalar* sums) const {
-    const int64_t channels = smaller<int64_t>(width_, grad_input_.channels - channel);
-    std::fill_n(sums, buffer_size_, 0);
-    for (int64_t place = items_.start(image); place < items_.start(image + 1); ++place) {
-      const int64_t item = items_[place];
-      for (int64_t number = 0; number < tiling_.patches(); ++number) {
-        const Extent touched = extents_ ? extents_[item * tiling_.patches() + number] : slab;
-        if (touched.end <= slab.begin || touched.begin >= slab.end) continue;
-        add(tiling_.patch(item, number), channel, channels, slab, sums);
-      }
+  void sum_in_place(int64_t image, Extent slab) const {
+    const Sheet sums = gradient_from(image, slab.begin);
+    const bool one_stretch = sums.column_stride <= 1 || slabs_ == 1;
+    for (int64_t c = 0; c < (one_stretch ? 1 : width_); ++c) {
+      std::memset(sums.at(0, c).data, 0, slab.size() * (one_stretch ? width_ : 1) * sizeof(Scalar));
     }
-    for_each_stretch(grad_input_, image, slab.begin, slab.end - slab.begin,
-                     [&](const Sheet& to, int64_t, int64_t count) {
-                       copy<Real>({sums, kDtypeOf<Scalar>, width_, 1, width_ > 1},
-                                  to.at(0, channel), count, channels);
-                     });
+    add_by_channel(image, slab, sums);
+  }
+
+  void sum_in_buffer(int64_t image, int64_t channel, Extent slab, Scalar* buffer) const {
+    const int64_t channels = smaller(width_, grad_input_.channels - channel);
+    const Sheet sums{buffer, kSums, width_, 1, width_ > 1};
+    std::memset(buffer, 0, buffer_size_ * sizeof(Scalar));
+    if (width_ == 1) add_by_channel(image, slab, sums);
+    visit_constant<4, 8, kWidestBlock>(width_, [&](auto width) {
+      using V = Vector<Scalar, std::min<int>(width, kLanes<Real>)>;
+      alignas(Real) Scalar block[kPatchPoints * width];
+      // Spare channels are summed and dropped, and must not be slow subnormal numbers.
+      if (channels < width)
+        std::fill_n(block, tiling_.patch(0, 0).groups<Real>() * kLanes<Real> * width, 0);
+      for_each_patch(image, slab, [&](const Patch& patch, const SlabTaps<Real>& taps) {
+        read_patch<Real>(upstream_, patch, channel, channels, {block, kSums, width, 1, true});
+        constexpr int64_t kVectors = width / kLanes<V>;
+        taps.template add<V, kVectors>(reinterpret_cast<const V*>(block),
+                                       reinterpret_cast<V*>(buffer), Constant<kVectors>{});
+      });
+    });
+    copy<Real>(sums, gradient_from(image, slab.begin).at(0, channel), slab.size(), channels);
+  }
+
+  Sheet gradient_from(int64_t image, int64_t pixel) const {
+    const Image& dense = grad_input_;
+    return Sheet{advanced(dense.data, dense.dtype, image * dense.batch_stride), dense.dtype,
+                 point_stride(dense), dense.channel_stride}
+        .at(pixel, 0);
   }
 
   const Image &upstream_, &grad_input_;
   Sampler<Real> sampler_;  // whose offsets count pixels
-  int width_;              // channels in a block
-  int64_t blocks_;
+  double taps_per_image_;
+  bool in_place_;
+  int64_t width_, blocks_;  // channels in a block, and blocks in an image
   Tiling tiling_;
   ItemsByImage items_;
   int workers_;

@@ -14,9 +14,14 @@ inline int64_t theta_offset(const Theta& theta, int64_t item, int row, int colum
 
 template <class Scalar, int D>
 Matrix<Scalar, D> load_theta(const Theta& theta, int64_t item) {
-  return Matrix<Scalar, D>::load(theta.projective, [&](int row, int column) {
-    return Scalar(load_any(theta.data, theta.dtype, theta_offset(theta, item, row, column)));
+  Matrix<Scalar, D> matrix{};
+  visit_element<Scalar>(theta.dtype, [&]<class E>(E) {
+    matrix = matrix.load(theta.projective, [&](int row, int column) {
+      return load<Scalar>(static_cast<const E*>(theta.data) +
+                          theta_offset(theta, item, row, column));
+    });
   });
+  return matrix;
 }
 
 // A lane sums only its share of one patch. From there on the sum is in double.
@@ -45,8 +50,10 @@ struct ThetaSum {
   void write(int rank, const Theta& gradient, int64_t item) const {
     for (int row = 0; row < rank + gradient.projective; ++row) {
       for (int column = 0; column <= rank; ++column) {
-        store_any(gradient.data, gradient.dtype, theta_offset(gradient, item, row, column),
-                  entry[row][column]);
+        visit_element<double>(gradient.dtype, [&]<class E>(E) {
+          store(static_cast<E*>(gradient.data) + theta_offset(gradient, item, row, column),
+                entry[row][column]);
+        });
       }
     }
   }

@@ -58,6 +58,7 @@ STN_INLINE void store_bits(void* address, T value) {
 }
 
 #define STN_LAMBDA __attribute__((always_inline))
+#define STN_EACH_LANE _Pragma("GCC unroll 16")
 // For a loop that needs every register to itself, or rare code that would crowd one.
 #define STN_APART __attribute__((noinline))
 
@@ -124,7 +125,13 @@ struct Lanes<Real> {
   }
 
   static STN_INLINE Integer to_integer(Real whole) {
-    return __builtin_convertvector(whole, Integer);
+    if constexpr (sizeof(Scalar) == 8) {
+      // Few instruction sets convert these. Beside 1.5 * 2^52, the low bits are the integer.
+      const Real shift = broadcast<Real>(0x1.8p52);
+      return bits_as<Integer>(whole + shift) - bits_as<Integer>(shift);
+    } else {
+      return __builtin_convertvector(whole, Integer);
+    }
   }
 
   static STN_INLINE bool all(Mask mask) {
@@ -137,6 +144,19 @@ struct Lanes<Real> {
     }
   }
 };
+
+// Combines the lanes by halves.
+template <class V, class Combine>
+STN_INLINE ScalarOf<V> fold_lanes(V x, Combine combine) {
+  constexpr int kHalf = kLanes<V> / 2;
+  if constexpr (kHalf == 1) {
+    return combine(x[0], x[1]);
+  } else {
+    return fold_lanes(combine(shuffle<kHalf>(x, x, [](int i) { return i; }),
+                              shuffle<kHalf>(x, x, [](int i) { return i + kHalf; })),
+                      combine);
+  }
+}
 
 // Lane i is the sum of the lanes of parts[i]. There is a part for each lane of Real.
 template <class Real, class V>

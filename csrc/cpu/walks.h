@@ -41,7 +41,4 @@ struct AcrossChannels {
   static void correlate(const Walk<Real>& walk, const Image& upstream, PerTap<Real>& by_tap);
 };
 
-// The room for a block of channels of a patch, on their way from or to a tensor.
-inline constexpr int kBlockElements = 8192;
-
 }  // namespace stnkit

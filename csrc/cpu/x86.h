@@ -31,7 +31,6 @@ void narrow(auto, auto) = delete;
 void load_halves(auto, auto&) = delete;
 void store_halves(auto, auto) = delete;
 void gather_or_zero(auto, auto) = delete;
-void load_lanes(auto&, auto&) = delete;
 
 #ifdef __SSE2__
 using Int4 = int32_t __attribute__((vector_size(16)));
@@ -112,20 +111,6 @@ STN_INLINE void store_halves(Float4 x, uint16_t* to) {
 }
 STN_INLINE void store_halves(Float8 x, uint16_t* to) {
   store_16_bytes(to, _mm256_cvtps_ph(x, kToEven));
-}
-
-// A broadcast from memory is only a load, and a blend runs on any port: inserts would all queue
-// for the shuffle unit.
-STN_INLINE void load_lanes(const void* (&from)[4], Double4& x) {
-  const auto lane = [&](int i) { return _mm256_broadcast_sd(static_cast<const double*>(from[i])); };
-  x = _mm256_blend_pd(_mm256_blend_pd(lane(0), lane(1), 2), _mm256_blend_pd(lane(2), lane(3), 8),
-                      12);
-}
-STN_INLINE void load_lanes(const void* (&from)[8], Float8& x) {
-  const auto lane = [&](int i) { return _mm256_broadcast_ss(static_cast<const float*>(from[i])); };
-  const auto two = [&](int i) { return _mm256_blend_ps(lane(i), lane(i + 1), 0xaa); };
-  x = _mm256_blend_ps(_mm256_blend_ps(two(0), two(2), 0xcc), _mm256_blend_ps(two(4), two(6), 0xcc),
-                      0xf0);
 }
 
 // base[offset], or zero where the offset is negative.
