@@ -14,32 +14,35 @@ constexpr int kChannels = 4;
 template <class Real, class E, int Run, int Taps>
 struct TapReader {
   using Integer = IntegersOf<Real>;
+  using Index = ScalarOf<Integer>;
+  static constexpr bool kHasGather =
+      requires(const E* plane) { x86::gather_or_zero(plane, Integer{}); };
 
   const TapTable<Real>& table;
   const TapPattern& pattern;
   const E* planes;
   int64_t channel_stride;
-  int channels = 0;
+  int channels;
+  Index last_run;  // the highest offset at which a run is within the input
   int run_time_taps = pattern.taps;
-  int64_t second_run = Taps ? pattern.offset[Run] : 0;
+  int64_t second_run = Taps > Run ? pattern.offset[Run] : 0;
 
   STN_INLINE int taps() const { return Taps ? Taps : run_time_taps; }
 
-  // These call visit(channel, read), where read(add) calls add(tap, pixels) for each tap.
+  // These call visit(channel, read), where read(add) calls add(tap, place in its run, pixels).
   template <class Visit>
   STN_INLINE void interior(int group, Visit visit) const {
-    int64_t first[kLanes<Real>];
+    const Index* first = lanes_of(table.first[group]);
+    int64_t held[kLanes<Real>];
     STN_EACH_LANE
-    for (int lane = 0; lane < kLanes<Real>; ++lane) {
-      first[lane] = lanes_of(table.first[group])[lane];
-    }
+    for (int lane = 0; lane < kLanes<Real>; ++lane) held[lane] = first[lane];
     const E* plane = planes;
     for (int c = 0; c < channels; ++c, plane += channel_stride) {
       visit(c, [&](auto add) STN_LAMBDA {
         for (int tap = 0; tap < taps(); tap += Run) {
           const E* row = in_register(plane + (!Taps ? pattern.offset[tap] : tap ? second_run : 0));
           Real run[Run];
-          load_runs([&](int lane) STN_LAMBDA { return row + first[lane]; }, run);
+          load_runs([&](int lane) STN_LAMBDA { return row + held[lane]; }, run);
           STN_UNROLL
           for (int k = 0; k < Run; ++k) add(tap + k, k, run[k]);
         }
@@ -51,22 +54,54 @@ struct TapReader {
   STN_INLINE void edge(int group, Visit visit) const {
     const Integer* offsets = table.offset + group * taps();
     const int count = table.region[group] == Region::outside ? 0 : taps();
-    for (int c = 0; c < channels; ++c) {
+    Integer starts[(Taps ? Taps : kMaxTaps) / Run];
+    const bool by_runs = find_runs(offsets, count, starts);
+    const E* plane = planes;
+    for (int c = 0; c < channels; ++c, plane += channel_stride) {
       visit(c, [&](auto add) STN_LAMBDA {
-        for (int tap = 0; tap < count; ++tap) {
-          add(tap, 0, pixels_or_zero(planes + c * channel_stride, offsets[tap]));
+        if (by_runs) {
+          for (int tap = 0; tap < count; tap += Run) {
+            Real run[Run];
+            load_at(plane, starts[tap / Run], run);
+            STN_UNROLL
+            for (int k = 0; k < Run; ++k) add(tap + k, k, offsets[tap + k] < 0 ? Real{} : run[k]);
+          }
+        } else {
+          for (int tap = 0; tap < count; ++tap) add(tap, 0, pixels_or_zero(plane, offsets[tap]));
         }
       });
     }
   }
 
+ private:
+  // Most rules only drop some taps of a run. The run can then be read whole, and those masked.
+  STN_INLINE bool find_runs(const Integer* offsets, int count, Integer* starts) const {
+    if constexpr (Run == 1) return false;
+    auto fits = Integer{} == 0;
+    for (int tap = 0; tap < count; tap += Run) {
+      Integer start{};
+      STN_UNROLL
+      for (int k = 0; k < Run; ++k) start = larger(start, offsets[tap + k] - k);
+      STN_UNROLL
+      for (int k = 0; k < Run; ++k) fits &= offsets[tap + k] < 0 || offsets[tap + k] == start + k;
+      fits &= start <= last_run;
+      starts[tap / Run] = start;
+    }
+    return Lanes<Real>::all(fits);
+  }
+
+  template <int N>
+  static STN_INLINE void load_at(const E* plane, const Integer& offset, Real (&run)[N]) {
+    const Index* offsets = in_register(lanes_of(offset));
+    load_runs([&](int lane) STN_LAMBDA { return plane + offsets[lane]; }, run);
+  }
+
   static STN_INLINE Real pixels_or_zero(const E* plane, const Integer& offset) {
-    if constexpr (requires { x86::gather_or_zero(plane, offset); }) {
+    if constexpr (kHasGather) {
       return x86::gather_or_zero(plane, offset);
     } else {
-      const Integer safe = larger(offset, Integer{});
       Real pixels[1];
-      load_runs([&](int lane) STN_LAMBDA { return plane + safe[lane]; }, pixels);
+      load_at(plane, larger(offset, Integer{}), pixels);
       return offset < 0 ? Real{} : pixels[0];
     }
   }
@@ -81,13 +116,15 @@ void for_each_reader(const Walk<Real>& walk, Visit visit) {
       for (int64_t c = 0; c < input.channels; c += kChannels) {
         visit(TapReader<Real, E, Run, Taps>{walk.table, walk.pattern, walk.template channel<E>(c),
                                             input.channel_stride,
-                                            int(smaller<int64_t>(kChannels, input.channels - c))},
+                                            int(smaller<int64_t>(kChannels, input.channels - c)),
+                                            IntegerOf<ScalarOf<Real>>(input.plane_extent() - Run)},
               c);
       }
     };
     // Sums in double of a narrower dtype are rare, and not worth the code.
     if constexpr (std::is_same_v<Real, Floats> || std::is_same_v<E, double>) {
       const int run = input.stride[0] == 1 ? walk.pattern.run : 1;
+      if (walk.pattern.taps == 1) return with(Constant<1>{}, Constant<1>{});
       if (run == 2 && walk.pattern.taps == 4) return with(Constant<2>{}, Constant<4>{});
       if (run == 2) return with(Constant<2>{}, Constant<0>{});
       if (run == 4) return with(Constant<4>{}, Constant<0>{});

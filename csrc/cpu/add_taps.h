@@ -19,7 +19,7 @@ class SlabTaps {
   // Writes out every group's offsets, from the slab's start. Taps that miss the slab, and those of
   // spare lanes, become outside.
   SlabTaps(const Patch& patch, const TapPattern& pattern, TapTable<Real>& table, Extent slab)
-      : table_(table), taps_(pattern.taps) {
+      : table_(table), taps_(pattern.taps), lanes_(smaller(patch.length, L)) {
     const Index begin = Index(slab.begin), size = Index(slab.size());
     const int taps = taps_;
     int live = 0;
@@ -44,28 +44,33 @@ class SlabTaps {
   // multiples of `stride` in `sums`.
   template <class V, int Count, class Stride>
   void add(const V* upstream, V* sums, Stride stride) const {
-    taps_ % 4 ? add_by<1, V, Count>(upstream, sums, stride)
-              : add_by<4, V, Count>(upstream, sums, stride);
+    visit_constant<1, 2, 4, 0>(taps_ > 4 ? 0 : taps_, [&](auto taps) {
+      add_with<taps, V, Count>(upstream, sums, stride);
+    });
   }
 
  private:
   static constexpr int kStoresApart = 128;
 
-  template <int Unrolled, class V, int Count, class Stride>
-  STN_APART void add_by(const V* upstream, V* sums, Stride stride) const {
-    const int taps = taps_, together = kStoresApart / taps;
+  // `Taps` is 0 for any larger multiple of 4.
+  template <int Taps, class V, int Count, class Stride>
+  STN_APART void add_with(const V* upstream, V* sums, Stride stride) const {
+    constexpr int kUnrolled = Taps ? Taps : 4;
+    const int64_t taps = Taps ? Taps : taps_;
+    const int together = kStoresApart / taps, lanes = lanes_;
+    const TapTable<Real>& table = table_;
     for (int begin = 0; begin < live_count_; begin += together) {
-      const int *first = live_ + begin, *last = live_ + smaller(begin + together, live_count_);
-      for (int64_t lane = 0; lane < L; ++lane) {
-        for (const int* group = first; group < last; ++group) {
+      const int64_t *first = live_ + begin, *last = live_ + smaller(begin + together, live_count_);
+      for (int64_t lane = 0; lane < lanes; ++lane) {
+        for (const int64_t* group = first; group < last; ++group) {
           V factor[Count];
           STN_UNROLL
           for (int i = 0; i < Count; ++i) factor[i] = upstream[(*group * L + lane) * Count + i];
-          const Index* offsets = lanes_of(table_.offset[*group * taps]) + lane;
-          const Scalar* weights = lanes_of(table_.weight[*group * taps]) + lane;
-          for (int64_t done = 0; done < taps * L; done += Unrolled * L) {
+          const Index* offsets = lanes_of(table.offset[*group * taps]) + lane;
+          const Scalar* weights = lanes_of(table.weight[*group * taps]) + lane;
+          for (int64_t done = 0; done < taps * L; done += kUnrolled * L) {
             STN_UNROLL
-            for (int k = 0; k < Unrolled * L; k += L) {
+            for (int k = 0; k < kUnrolled * L; k += L) {
               const int64_t offset = offsets[done + k];
               if (__builtin_expect(offset < 0, false)) continue;
               const Scalar weight = weights[done + k];
@@ -79,8 +84,9 @@ class SlabTaps {
   }
 
   const TapTable<Real>& table_;
-  int taps_;
-  int live_[kPatchGroups<Real>], live_count_;  // the groups that have a tap on the image
+  int taps_, lanes_;
+  int live_count_;
+  int64_t live_[kPatchGroups<Real>];  // the groups that have a tap on the image
 };
 
 }  // namespace stnkit

@@ -1,5 +1,8 @@
 // affine_grid and its backward, a patch at a time. Both are bound by the grid's memory.
+#include <algorithm>
+
 #include "backend.h"
+#include "cpu/runs.h"
 #include "cpu/theta.h"
 #include "math/sources.h"
 
@@ -38,10 +41,15 @@ void forward(bool align_corners, const Theta& theta, const Image& grid) {
   for_each_task(workers_for(grid.elements()), grid.batch * patches, [&](int, int64_t task) {
     const Patch patch = points.tiling.patch(task / patches, task % patches);
     const auto matrix = load_theta<ScalarOf<Real>, D>(theta, patch.item);
-    PatchPoints<Real> mapped;
-    points.for_each(patch, [&](int group, const PerAxis<Real, D>& point)
-                               STN_LAMBDA { mapped.set(group, matrix.apply(point)); });
-    write_patch<Real>(grid, patch, 0, D, mapped.sheet());
+    auto* to =
+        static_cast<ScalarOf<Real>*>(grid.data) + patch.item * grid.batch_stride + patch.first * D;
+    const int whole = patch.length / kLanes<Real>;
+    ScalarOf<Real> last[D * kLanes<Real>];
+    points.for_each(patch, [&](int group, const PerAxis<Real, D>& point) STN_LAMBDA {
+      store_interleaved(group < whole ? to + group * D * kLanes<Real> : last,
+                        matrix.apply(point).values);
+    });
+    std::copy_n(last, patch.length % kLanes<Real> * D, to + whole * D * kLanes<Real>);
   });
 }
 

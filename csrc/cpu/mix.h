@@ -44,4 +44,9 @@ struct BandRange {
 template <class Real>
 void mix(const BandRange& range, const Sheet& from, const Sheet& to, int64_t length);
 
+// The same along each of the sheets' rows, whose columns are pixels of 3 or 4 adjacent channels.
+// Sums are in float.
+void mix_pixels(const BandRange& range, const Sheet& from, const Sheet& to, int64_t rows,
+                int depth);
+
 }  // namespace stnkit

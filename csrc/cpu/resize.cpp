@@ -143,7 +143,9 @@ class Resize {
         // No output of this tile reads anything, and a later pass will write its zeros.
       } else if (a == ResizePlan::kCopy) {
         copy_box(from, to);
-      } else if (a == 0 && plan_.strip_rows) {
+      } else if (a == 0 && plan_.along_x == AlongX::pixels) {
+        mix_by_pixel(ranges[a], from, to);
+      } else if (a == 0 && plan_.along_x == AlongX::strips) {
         mix_transposed(ranges[a], from, to, strips);
       } else {
         mix_along(a, ranges[a], from, to);
@@ -178,6 +180,15 @@ class Resize {
     loops.run(1, [&](int64_t read, int64_t written) {
       mix<Real>(range, sheet_at(from, read, from.stride[a]), sheet_at(to, written, to.stride[a]),
                 loops.loop[0].count);
+    });
+  }
+
+  void mix_by_pixel(const BandRange& range, const Box& from, const Box& to) const {
+    const Loops loops = loops_over(from, to, 2, -1);
+    const auto& rows = loops.loop[0];
+    loops.run(1, [&](int64_t read, int64_t written) {
+      mix_pixels(range, sheet_at(from, read, rows.from), sheet_at(to, written, rows.to), rows.count,
+                 int(to.size[kChannelAxis]));
     });
   }
 

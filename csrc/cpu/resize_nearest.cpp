@@ -43,39 +43,90 @@ void pick(const Bits* from, const int64_t* offsets, int64_t count, int64_t depth
   bytes >= 16 ? each_block(Constant<16>{}) : each_block(Constant<4>{});
 }
 
+// Where a row of 32-bit elements is enlarged, each vector of it is a permutation of one load.
+template <class Words>
+class Windows {
+  static constexpr int L = kLanes<Words>;
+  static constexpr bool kCanPermute = requires(Words x) { x86::permute(x, x); };
+
+ public:
+  Windows(const Image& source, const Image& target, const int64_t* offsets)
+      : width_(target.size[0]) {
+    usable_ = kCanPermute && size_of(source.dtype) == 4 && source.stride[0] == 1 &&
+              source.size[0] >= L && target.stride[0] == 1 && width_ >= L && width_ <= kWidest &&
+              target.elements() >= 8 * width_;
+    if (!usable_) return;
+    int block = 0;
+    for_each_block(width_, L, [&](int64_t x) {
+      start_[block] = smaller(offsets[x], source.size[0] - L);
+      for (int lane = 0; lane < L; ++lane) {
+        const int64_t place = offsets[x + lane] - start_[block];
+        usable_ &= place >= 0 && place < L;
+        lanes_[block][lane] = int32_t(place);
+      }
+      ++block;
+    });
+  }
+
+  bool usable() const { return usable_; }
+
+  void pick(const void* from, void* to) const {
+    if constexpr (kCanPermute) {
+      int block = 0;
+      for_each_block(width_, L, [&](int64_t x) STN_LAMBDA {
+        const Words window = load_bits<Words>(static_cast<const int32_t*>(from) + start_[block]);
+        store_bits(static_cast<int32_t*>(to) + x, x86::permute(window, lanes_[block++]));
+      });
+    }
+  }
+
+ private:
+  static constexpr int kWidest = 4096;
+  static_assert(kWidest <= kTaskElements, "a task must make whole rows");
+
+  int64_t width_;
+  bool usable_;
+  int64_t start_[kWidest / L];
+  Words lanes_[kWidest / L];
+};
+
 template <class Bits>
 void pick_all(const Bands (&bands)[kMaxRank], const Image& source, const Image& target,
               const int64_t* offsets) {
   const int64_t depth = target.channel_stride == 1 ? target.channels : 1;
   const int64_t planes = target.channels / depth, width = target.size[0];
-  const int64_t rows = target.batch * planes * target.size[2] * target.size[1];
+  const int64_t height = target.size[1], slices = target.size[2];
+  const int64_t rows = target.batch * planes * slices * height;
   const int64_t piece = smaller(width, divide_up(kTaskElements, depth)),
                 pieces = divide_up(width, piece);
   const int64_t rows_per_task = divide_up(kTaskElements, piece * depth);
   const int64_t tasks = divide_up(rows, rows_per_task) * pieces;
   const bool keeps_rows = is_identity(bands[0]) && source.stride[0] == depth &&
                           (depth == 1 || source.channel_stride == 1);
+  const Windows<Vector<int32_t>> windows(source, target, offsets);
   for_each_task(workers_for(0.5 * target.elements()), tasks, [&](int, int64_t task) {
     const int64_t x = task % pieces * piece, count = smaller(piece, width - x);
     const int64_t begin = task / pieces * rows_per_task, end = smaller(begin + rows_per_task, rows);
-    const Bits *slice = nullptr, *previous = nullptr;
-    for (int64_t row = begin, y = begin % target.size[1]; row < end; ++row) {
-      if (y == 0 || row == begin) {
-        const int64_t z = row / target.size[1] % target.size[2];
-        const int64_t plane = row / target.size[1] / target.size[2];
-        slice = static_cast<const Bits*>(source.data) + plane / planes * source.batch_stride +
-                plane % planes * source.channel_stride + input_of(bands[2], z) * source.stride[2];
-      }
-      const Bits* from = slice + input_of(bands[1], y) * source.stride[1];
+    int64_t y = begin % height, z = begin / height % slices;
+    int64_t plane = begin / height / slices % planes, item = begin / height / slices / planes;
+    const Bits* previous = nullptr;
+    for (int64_t row = begin; row < end; ++row) {
+      const Bits* from = static_cast<const Bits*>(source.data) + item * source.batch_stride +
+                         plane * source.channel_stride + input_of(bands[2], z) * source.stride[2] +
+                         input_of(bands[1], y) * source.stride[1];
       Bits* to = static_cast<Bits*>(target.data) + (row * width + x) * depth;
       if (keeps_rows || from == previous) {
         std::memcpy(to, keeps_rows ? from + x * depth : to - width * depth,
                     count * depth * sizeof(Bits));
+      } else if (windows.usable()) {
+        windows.pick(from, to);
       } else {
         pick(from, offsets + x, count, depth, source.channel_stride, to);
       }
       previous = from;
-      if (++y == target.size[1]) y = 0;
+      if (++y == height) y = 0, ++z;
+      if (z == slices) z = 0, ++plane;
+      if (plane == planes) plane = 0, ++item;
     }
   });
 }
@@ -84,6 +135,17 @@ void pick_all(const Bands (&bands)[kMaxRank], const Image& source, const Image& 
 
 void resize_nearest(const Bands (&bands)[kMaxRank], const Image& source, const Image& target,
                     Launch& launch) {
+  bool is_copy =
+      source.batch_stride == target.batch_stride && source.channel_stride == target.channel_stride;
+  for (int a = 0; a < kMaxRank; ++a)
+    is_copy &= is_identity(bands[a]) && source.stride[a] == target.stride[a];
+  if (is_copy) {
+    return for_each_piece(target.elements() * size_of(target.dtype),
+                          [&](int64_t first, int64_t bytes) {
+                            std::memcpy(static_cast<std::byte*>(target.data) + first,
+                                        static_cast<const std::byte*>(source.data) + first, bytes);
+                          });
+  }
   Temporaries temporaries(launch.scratch);
   int64_t* offsets = temporaries.take<int64_t>(target.size[0]);
   if (!temporaries.enough()) return;

@@ -7,13 +7,13 @@
 namespace stnkit {
 namespace {
 
-constexpr int64_t kBufferElements = 32 << 10;
+constexpr int64_t kBufferElements = 64 << 10;
 constexpr int64_t kStripElements = 4 << 10;
-constexpr double kCyclesPerTile = 2e5;  // small enough for one image to occupy many threads
+constexpr double kCyclesPerTile = 4e5;  // small enough for one image to occupy many threads
 
 // Rough costs, in cycles.
-constexpr double kPerTap = 0.6, kPerStore = 1, kPerTransposed = 3;  // each vector
-constexpr double kPerLine = 6, kPerCall = 60, kPerSourceStretch = 100;
+constexpr double kPerTap = 0.6, kPerFetch = 2, kPerStore = 1, kPerTransposed = 3;  // each vector
+constexpr double kPerLine = 6, kPerCall = 60, kPerStretch = 100;
 
 struct Estimate {
   double cycles = 0;
@@ -24,9 +24,15 @@ struct Planner {
   const Bands (&bands)[kMaxRank];
   int64_t depth;  // adjacent channels
   int lanes;
+  AlongX along_x;
   int order[kMaxRank], passes = 0;
 
   double vectors(int64_t length) const { return double(divide_up<int64_t>(length, lanes)); }
+
+  double taps_of(int a) const {
+    const Resampling& rule = bands[a].rule;
+    return smaller(rule.window() / (bands[a].transposed ? rule.step : 1), double(bands[a].width));
+  }
 
   Extents read_by(Extents tile) const {
     for (int i = 0; i < passes; ++i) tile[order[i]] = bands[order[i]].reach(tile[order[i]]);
@@ -37,22 +43,25 @@ struct Planner {
     Extents size = read_by(tile);
     Estimate total{kPerCall, buffers_ends ? larger(volume(size), volume(tile)) : 0};
     // Memory streams best in long stretches.
-    const double rows_read = double(volume(size)) / (size[0] * depth);
-    if (tile[0] < bands[0].rows)
-      total.cycles += kPerSourceStretch * (rows_read + volume(tile) / (tile[0] * depth));
+    double rows_read = double(volume(size)) / (size[0] * depth);
+    if (passes > 0 && order[0] > 0)
+      rows_read *= smaller(tile[order[0]] * taps_of(order[0]) / size[order[0]], 1.0);
+    const double rows_written = double(volume(tile)) / (tile[0] * depth);
+    total.cycles += rows_read * vectors(size[0] * depth) * kPerFetch;
+    if (tile[0] < bands[0].rows) total.cycles += kPerStretch * (rows_read + rows_written);
     for (int i = 0; i < passes; ++i) {
       const int a = order[i];
       const int64_t inputs = size[a];
       size[a] = tile[a];
-      const Resampling& rule = bands[a].rule;
-      const double taps = smaller(bands[a].transposed ? rule.window() / rule.step : rule.window(),
-                                  double(bands[a].width));
+      const double taps = taps_of(a);
       const double per_vector = kPerTap * taps + kPerStore;
       const double rows = double(volume(size)) / (size[0] * depth);
       if (a > 0) {
         total.cycles +=
             rows * (vectors(size[0] * depth) * per_vector + kPerLine + kPerCall / size[a]);
-      } else if (depth >= lanes) {
+      } else if (along_x == AlongX::pixels) {
+        total.cycles += rows * size[0] * (per_vector + kPerStore) + (1 + rows / 4) * kPerCall;
+      } else if (along_x == AlongX::channels) {
         total.cycles += rows * (size[0] * (vectors(depth) * per_vector + kPerLine) + kPerCall);
       } else {
         const double strips = std::ceil(rows * depth / (4 * lanes));
@@ -76,6 +85,13 @@ struct Planner {
   }
 
   Extents choose_tile(Extents tile, bool buffers_ends) const {
+    // Where outputs are far apart, a tile of one column reads nothing between them.
+    if (!bands[0].transposed && bands[0].rate() > 2 * taps_of(0)) {
+      Extents column = tile;
+      column[0] = 1;
+      if (tile[0] * estimate(column, buffers_ends).cycles < estimate(tile, buffers_ends).cycles)
+        tile = column;
+    }
     for (Estimate now = estimate(tile, buffers_ends);
          now.buffer > kBufferElements || now.cycles > kCyclesPerTile;) {
       Extents best_tile = tile;
@@ -110,7 +126,9 @@ ResizePlan::ResizePlan(const Bands (&bands)[kMaxRank], int rank, const Image& so
   // A target of one pixel has both layouts.
   interleaved = target.channel_stride == 1 && (target.pixels() > 1 || source.channel_stride == 1);
   const int64_t depth = interleaved ? target.channels : 1;
-  Planner planner{bands, depth, lanes};
+  const bool is_quad = (depth == 3 || depth == 4) && source.dtype != Dtype::float64;
+  along_x = is_quad ? AlongX::pixels : depth >= lanes ? AlongX::channels : AlongX::strips;
+  Planner planner{bands, depth, lanes, along_x};
   for (int a = 0; a < rank; ++a) {
     if (!is_identity(bands[a])) planner.order[planner.passes++] = a;
   }
@@ -129,13 +147,13 @@ ResizePlan::ResizePlan(const Bands (&bands)[kMaxRank], int rank, const Image& so
   buffer_size = estimate.buffer;
   cycles = estimate.cycles * volume(extents_of(target)) / volume(tile);
 
-  if (depth >= lanes || is_identity(bands[0])) return;
+  if (along_x != AlongX::strips || is_identity(bands[0])) return;
   const Bands& x = bands[0];
   const Extents read = planner.read_by(tile);
   int64_t most_rows = 1;
   for (int a = 1; a < kBoxAxes; ++a) most_rows *= larger(read[a], tile[a]);
   // A very wide band would make a full strip larger than the image itself.
-  const int64_t affordable = larger<int64_t>(8 * kBufferElements / (x.width * depth), 1);
+  const int64_t affordable = larger<int64_t>(4 * kBufferElements / (x.width * depth), 1);
   strip_rows = std::min({most_rows / depth, divide_up<int64_t>(4, depth) * lanes, affordable});
   const double fitting = double(kStripElements) / (strip_rows * depth) / larger(x.rate(), 1.0);
   const double overlapping_little = smaller(8 * x.width / x.rate(), 8 * fitting);

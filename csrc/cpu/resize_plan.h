@@ -22,6 +22,13 @@ inline int64_t volume(const Extents& size) {
   return size[0] * size[1] * size[2] * size[3] * size[4];
 }
 
+// What a vector holds in the pass along x.
+enum class AlongX {
+  channels,  // part of a pixel
+  pixels,    // a whole pixel of 3 or 4 channels
+  strips,    // a column of a strip of rows, which is transposed for the purpose
+};
+
 struct ResizePlan {
   // A pass that only copies, to bring a tile into or out of the sums' dtype and layout.
   static constexpr int kCopy = -1;
@@ -30,7 +37,7 @@ struct ResizePlan {
   int axis[kMaxRank + 2];
   Extents tile;
   bool interleaved;  // channels vary fastest, in the target and in the buffers
-  // A pass along x, unless a pixel fills a vector, transposes a strip of rows at a time.
+  AlongX along_x;
   int64_t strip_rows = 0, strip_outputs = 0;
   int64_t buffer_size = 0, strip_input_size = 0, strip_output_size = 0;  // in elements
   double cycles;

@@ -70,6 +70,14 @@ STN_INLINE void load_words(AddressOf address_of, V (&words)[N]) {
   }
 }
 
+// Element k of those, of type E, that each lane's word holds.
+template <class E, class V>
+STN_INLINE V part_of(WordsOf<V> words, int k) {
+  constexpr int kBits = 8 * sizeof(E);
+  if (std::is_same_v<E, BFloat>) return bits_as<V>(k ? words & 0xffff0000 : words << 16);
+  return decode<E, V>(words >> k * kBits & ~0u >> (32 - kBits));
+}
+
 // run[k][lane] = address_of(lane)[k], for N of 1, 2 or 4.
 template <class V, int N, class AddressOf>
 STN_INLINE void load_runs(AddressOf address_of, V (&run)[N]) {
@@ -80,13 +88,12 @@ STN_INLINE void load_runs(AddressOf address_of, V (&run)[N]) {
       run[k] = each_lane<V>([&](int i) STN_LAMBDA { return load<double>(address_of(i) + k); });
     }
   } else {
-    constexpr int kBits = 8 * sizeof(E), kPerWord = 32 / kBits;
+    constexpr int kPerWord = 4 / sizeof(E);
     V words[divide_up(N, kPerWord)];
     load_words<N * sizeof(E)>(address_of, words);
     STN_UNROLL
     for (int k = 0; k < N; ++k) {
-      const auto word = bits_as<WordsOf<V>>(words[k / kPerWord]);
-      run[k] = decode<E, V>(word >> k % kPerWord * kBits & ~0u >> (32 - kBits));
+      run[k] = part_of<E, V>(bits_as<WordsOf<V>>(words[k / kPerWord]), k % kPerWord);
     }
   }
 }
@@ -143,8 +150,12 @@ STN_INLINE void load_interleaved(const E* from, V (&lines)[N]) {
 
 template <class V, int N, class E>
 STN_INLINE void store_interleaved(E* to, const V (&lines)[N]) {
-  store(to, mixed<0>(lines));
-  store(to + kLanes<V>, mixed<1>(lines));
+  if constexpr (N == 1) {
+    store(to, lines[0]);
+  } else {
+    store(to, mixed<0>(lines));
+    store(to + kLanes<V>, mixed<1>(lines));
+  }
   if constexpr (N == 3) store(to + 2 * kLanes<V>, mixed<2>(lines));
 }
 

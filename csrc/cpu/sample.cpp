@@ -79,10 +79,8 @@ void visit_reader(const Sampling& sampling, const Operands& operands, bool diffe
 }
 
 void zero_in_parallel(void* data, int64_t bytes) {
-  constexpr int64_t kPiece = 64 << 10;
-  for_each_task(workers_for(bytes / 16.0), divide_up(bytes, kPiece), [&](int, int64_t piece) {
-    std::memset(static_cast<std::byte*>(data) + piece * kPiece, 0,
-                smaller(kPiece, bytes - piece * kPiece));
+  for_each_piece(bytes, [&](int64_t first, int64_t count) {
+    std::memset(static_cast<std::byte*>(data) + first, 0, count);
   });
 }
 

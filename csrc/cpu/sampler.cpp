@@ -44,12 +44,14 @@ void locate_by_grid(const Space<Real, D>& space, const Image& grid, const Patch&
 template <class Kernel, class Real, int D>
 struct Placement {
   using Stencil = stnkit::Stencil<Kernel, Real, D>;
+  using Offsets = typename Stencil::Offsets;
   using Scalar = ScalarOf<Real>;
   using Integer = IntegersOf<Real>;
   static constexpr int T = kTaps<Kernel, D>;
 
   const Geometry<Scalar, D>& geometry;
-  const IntegerOf<Scalar>* stride;
+  PerAxis<IntegerOf<Scalar>, kMaxRank> stride;
+  bool has_fill;
   Scalar undefined_fill_weight;
 
   struct Bounds {
@@ -65,26 +67,30 @@ struct Placement {
     Unsigned low = bits_as<Unsigned>(bounds.low);
     Integer high = Bounds{}.high;
     int at = group * T;
-    stencil.for_each(stencil.offsets(stride), [&](Integer offset, Real weight) STN_LAMBDA {
+    stencil.for_each(stencil.offsets(stride.values), [&](Integer offset, Real weight) STN_LAMBDA {
       low = smaller(low, bits_as<Unsigned>(offset));
       high = larger(high, offset);
       table.offset[at] = offset;
       table.weight[at++] = weight;
     });
     bounds = {bits_as<Integer>(low), larger(bounds.high, high)};
-    table.fill_weight[group] = stencil.undefined() ? broadcast<Real>(undefined_fill_weight)
-                                                   : stencil.fill_weight(geometry);
+    const Real fill_weight = has_fill ? stencil.fill_weight(geometry) : Real{};
+    table.fill_weight[group] =
+        stencil.undefined() ? broadcast<Real>(undefined_fill_weight) : fill_weight;
     table.region[group] = Lanes<Real>::all(high < 0) ? Region::outside : Region::edge;
   }
 
   STN_APART void place_edges(const PatchPoints<Real>& position_px, const int* groups, int count,
                              TapTable<Real>& table, Bounds& bounds) const {
-    for (int i = 0; i < count; ++i) place_edge(position_px, groups[i], table, bounds);
+    const auto copy = geometry;
+    const Placement local{copy, stride, has_fill, undefined_fill_weight};
+    for (int i = 0; i < count; ++i) local.place_edge(position_px, groups[i], table, bounds);
   }
 
   void place(const PatchPoints<Real>& position_px, int groups, TapTable<Real>& table) const {
-    const Geometry<Scalar, D> local = geometry;
-    const IntegerOf<Scalar> step[kMaxRank] = {stride[0], stride[1], stride[2]};
+    // Copies, which the stores to the table cannot be thought to change.
+    const auto local = geometry;
+    const auto step = stride;
     Bounds firsts;
     int edges[kPatchGroups<Real>], edge_count = 0;
     for (int group = 0; group < groups; ++group) {
@@ -100,12 +106,13 @@ struct Placement {
       table.first[group] = first;
       firsts = {smaller(firsts.low, first), larger(firsts.high, first)};
       Real* weights = table.weight + group * T;
-      stencil.for_each({}, [&](Integer, Real weight) STN_LAMBDA { *weights++ = weight; });
+      stencil.for_each(Offsets{}, [&](Integer, Real weight) STN_LAMBDA { *weights++ = weight; });
       table.region[group] = Region::interior;
     }
 
     Bounds bounds = firsts;
-    if (edge_count < groups) bounds.high += (Kernel::taps - 1) * (step[0] + step[1] + step[2]);
+    if (edge_count < groups)
+      bounds.high += (Kernel::taps - 1) * (stride[0] + stride[1] + stride[2]);
     if (edge_count) place_edges(position_px, edges, edge_count, table, bounds);
     table.all_interior = edge_count == 0;
     table.extent = {fold_lanes(bounds.low, [](auto a, auto b) { return smaller(a, b); }),
@@ -115,10 +122,11 @@ struct Placement {
   STN_APART void differentiate_edge(PatchPoints<Real>& points, int group, const Real* by_tap,
                                     const Real* by_fill) const {
     const Stencil stencil(geometry, points.template get<D>(group));
-    auto by_position = stencil.slopes(stencil.offsets(stride), [&](Integer offset) STN_LAMBDA {
-      const Real value = *by_tap++;
-      return offset < 0 ? Real{} : value;
-    });
+    auto by_position =
+        stencil.slopes(stencil.offsets(stride.values), [&](Integer offset) STN_LAMBDA {
+          const Real value = *by_tap++;
+          return offset < 0 ? Real{} : value;
+        });
     if (by_fill) {
       STN_UNROLL
       for (int a = 0; a < D; ++a) {
@@ -130,13 +138,13 @@ struct Placement {
 
   void differentiate(PatchPoints<Real>& points, int groups, const Real* by_tap,
                      const Real* by_fill) const {
-    const Geometry<Scalar, D> local = geometry;
+    const auto local = geometry;
     for (int group = 0; group < groups; ++group) {
       const auto position = points.template get<D>(group);
       const Real* next = by_tap + group * T;
       if (Stencil::is_plain(local, position)) {
-        points.set(group,
-                   Stencil(position).slopes({}, [&](Integer) STN_LAMBDA { return *next++; }));
+        points.set(group, Stencil(position).slopes(Offsets{},
+                                                   [&](Integer) STN_LAMBDA { return *next++; }));
       } else {
         differentiate_edge(points, group, next, by_fill);
       }
@@ -199,8 +207,9 @@ void Sampler<Real>::place(const PatchPoints<Real>& position_px, int groups,
                           TapTable<Real>& table) const {
   visit_space(space_, [&]<int D>(const Space<Real, D>& space) {
     visit_filter(sampling_.options.filter, [&]<class Kernel>(Kernel) {
-      Placement<Kernel, Real, D>{space.geometry, stride_, undefined_fill_weight_}.place(
-          position_px, groups, table);
+      Placement<Kernel, Real, D>{space.geometry, stride_, sampling_.fill.data != nullptr,
+                                 undefined_fill_weight_}
+          .place(position_px, groups, table);
     });
   });
 }
@@ -210,8 +219,9 @@ void Sampler<Real>::differentiate(PatchPoints<Real>& position_px, int groups,
                                   const PerTap<Real>& by_tap, const Real* by_fill) const {
   visit_space(space_, [&]<int D>(const Space<Real, D>& space) {
     visit_filter(sampling_.options.filter, [&]<class Kernel>(Kernel) {
-      Placement<Kernel, Real, D>{space.geometry, stride_, undefined_fill_weight_}.differentiate(
-          position_px, groups, by_tap, by_fill);
+      Placement<Kernel, Real, D>{space.geometry, stride_, sampling_.fill.data != nullptr,
+                                 undefined_fill_weight_}
+          .differentiate(position_px, groups, by_tap, by_fill);
     });
   });
 }

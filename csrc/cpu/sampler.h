@@ -48,7 +48,7 @@ class Sampler {
   const Sampling& sampling_;
   AnySpace space_;
   TapPattern pattern_;
-  IntegerOf<Scalar> stride_[kMaxRank];
+  PerAxis<IntegerOf<Scalar>, kMaxRank> stride_;
   Scalar undefined_fill_weight_;
 };
 

@@ -1,8 +1,8 @@
 // A task owns some channels of a slab of one image's pixels, and skips the patches that miss it.
-// Nothing is shared, and every pixel gets its terms in the points' order, so the result is the same
-// on any number of threads. A block of channels is summed in a buffer that keeps each pixel in
-// whole vectors, whatever the gradient's layout and dtype. A lone channel, or points too sparse to
-// repay the buffer, are added straight to the gradient.
+// Nothing is shared, and every pixel gets its terms in an order fixed by the points alone, so the
+// result is the same on any number of threads. A block of channels is summed in a buffer that keeps
+// each pixel in whole vectors, whatever the gradient's layout and dtype. A lone channel, or points
+// too sparse to repay that, are summed one channel at a time, in place if the dtype allows.
 #include "cpu/scatter.h"
 
 #include "cpu/add_taps.h"
@@ -28,13 +28,14 @@ class Scatter {
         sampler_(sampling, grad_input.dense(nullptr, grad_input.dtype, false), upstream),
         taps_per_image_(double(upstream.batch) * upstream.pixels() * sampler_.pattern().taps /
                         grad_input.batch),
-        in_place_(adds_in_place()),
+        by_channel_(grad_input.channels == 1 || 2 * taps_per_image_ < grad_input.pixels()),
+        in_place_(by_channel_ && grad_input.dtype == kSums),
         width_(block_width()),
         blocks_(divide_up(grad_input.channels, width_)),
         tiling_(upstream, points_for_taps(sampler_.pattern().taps),
                 sampling.options.source == Source::matrix),
         items_(sampling.index, upstream.batch, temporaries) {
-    const double adds = taps_per_image_ * (in_place_ ? width_ : 2 * blocks_);
+    const double adds = taps_per_image_ * (by_channel_ ? width_ : 2 * blocks_);
     workers_ = workers_for(grad_input.batch * adds + 0.3 * grad_input.elements());
     slab_size_ = divide_up(grad_input.pixels(), slabs_wanted());
     slabs_ = divide_up(grad_input.pixels(), slab_size_);
@@ -62,17 +63,9 @@ class Scatter {
   }
 
  private:
-  bool adds_in_place() const {
-    return grad_input_.dtype == kSums &&
-           (grad_input_.channels <= 1 || 2 * taps_per_image_ < grad_input_.pixels());
-  }
-
   int64_t block_width() const {
     const int64_t channels = grad_input_.channels;
-    return in_place_ || channels == 1 ? channels
-           : channels <= 4            ? 4
-           : channels <= 8            ? 8
-                                      : kWidestBlock;
+    return by_channel_ ? channels : channels <= 4 ? 4 : channels <= 8 ? 8 : kWidestBlock;
   }
 
   int64_t slabs_wanted() const {
@@ -126,20 +119,8 @@ class Scatter {
     });
   }
 
-  void sum_in_place(int64_t image, Extent slab) const {
-    const Sheet sums = gradient_from(image, slab.begin);
-    const bool one_stretch = sums.column_stride <= 1 || slabs_ == 1;
-    for (int64_t c = 0; c < (one_stretch ? 1 : width_); ++c) {
-      std::memset(sums.at(0, c).data, 0, slab.size() * (one_stretch ? width_ : 1) * sizeof(Scalar));
-    }
-    add_by_channel(image, slab, sums);
-  }
-
-  void sum_in_buffer(int64_t image, int64_t channel, Extent slab, Scalar* buffer) const {
-    const int64_t channels = smaller(width_, grad_input_.channels - channel);
-    const Sheet sums{buffer, kSums, width_, 1, width_ > 1};
-    std::memset(buffer, 0, buffer_size_ * sizeof(Scalar));
-    if (width_ == 1) add_by_channel(image, slab, sums);
+  void add_by_block(int64_t image, int64_t channel, int64_t channels, Extent slab,
+                    Scalar* buffer) const {
     visit_constant<4, 8, kWidestBlock>(width_, [&](auto width) {
       using V = Vector<Scalar, std::min<int>(width, kLanes<Real>)>;
       alignas(Real) Scalar block[kPatchPoints * width];
@@ -153,6 +134,28 @@ class Scatter {
                                        reinterpret_cast<V*>(buffer), Constant<kVectors>{});
       });
     });
+  }
+
+  void sum_in_place(int64_t image, Extent slab) const {
+    const Sheet sums = gradient_from(image, slab.begin);
+    const bool one_stretch = sums.column_stride <= 1 || slabs_ == 1;
+    for (int64_t c = 0; c < (one_stretch ? 1 : width_); ++c) {
+      std::memset(sums.at(0, c).data, 0, slab.size() * (one_stretch ? width_ : 1) * sizeof(Scalar));
+    }
+    add_by_channel(image, slab, sums);
+  }
+
+  void sum_in_buffer(int64_t image, int64_t channel, Extent slab, Scalar* buffer) const {
+    const int64_t channels = smaller(width_, grad_input_.channels - channel);
+    // Sums made by channel keep the gradient's layout, which leaves only a conversion to do.
+    const bool planar = by_channel_ && !grad_input_.is_channels_last();
+    const Sheet sums{buffer, kSums, planar ? 1 : width_, planar ? slab_size_ : 1, !by_channel_};
+    std::memset(buffer, 0, buffer_size_ * sizeof(Scalar));
+    if (by_channel_) {
+      add_by_channel(image, slab, sums);
+    } else {
+      add_by_block(image, channel, channels, slab, buffer);
+    }
     copy<Real>(sums, gradient_from(image, slab.begin).at(0, channel), slab.size(), channels);
   }
 
@@ -166,7 +169,7 @@ class Scatter {
   const Image &upstream_, &grad_input_;
   Sampler<Real> sampler_;  // whose offsets count pixels
   double taps_per_image_;
-  bool in_place_;
+  bool by_channel_, in_place_;
   int64_t width_, blocks_;  // channels in a block, and blocks in an image
   Tiling tiling_;
   ItemsByImage items_;

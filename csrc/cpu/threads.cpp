@@ -5,8 +5,6 @@
 #include <atomic>
 #include <stdexcept>
 
-#include "math/lanes.h"
-
 namespace stnkit {
 namespace {
 

@@ -1,7 +1,7 @@
 // Shares tasks among torch's threads. No result depends on which thread runs a task.
 #pragma once
 
-#include <cstdint>
+#include "math/lanes.h"
 
 namespace stnkit {
 
@@ -10,7 +10,7 @@ int workers_for(double cycles);
 
 // Whether so many tasks of one size leave the workers idle for under a quarter of the time.
 inline bool shares_evenly(int64_t tasks, int workers) {
-  return 3 * ((tasks + workers - 1) / workers * workers) <= 4 * tasks;
+  return 3 * (divide_up<int64_t>(tasks, workers) * workers) <= 4 * tasks;
 }
 
 using TaskRange = void (*)(const void* context, int worker, int64_t begin, int64_t end);
@@ -25,6 +25,15 @@ void for_each_task(int workers, int64_t tasks, const Run& run) {
       (*static_cast<const Run*>(context))(worker, task);
   };
   run_tasks(workers, tasks, run_range, &run);
+}
+
+// Calls run(first, count) for pieces of so many bytes, which are only to be copied or cleared.
+template <class Run>
+void for_each_piece(int64_t bytes, const Run& run) {
+  constexpr int64_t kPiece = 256 << 10, kBytesPerCycle = 16;
+  for_each_task(
+      workers_for(double(bytes) / kBytesPerCycle), divide_up(bytes, kPiece),
+      [&](int, int64_t piece) { run(piece * kPiece, smaller(kPiece, bytes - piece * kPiece)); });
 }
 
 }  // namespace stnkit

@@ -31,6 +31,7 @@ void narrow(auto, auto) = delete;
 void load_halves(auto, auto&) = delete;
 void store_halves(auto, auto) = delete;
 void gather_or_zero(auto, auto) = delete;
+void permute(auto, auto) = delete;
 
 #ifdef __SSE2__
 using Int4 = int32_t __attribute__((vector_size(16)));
@@ -113,6 +114,11 @@ STN_INLINE void store_halves(Float8 x, uint16_t* to) {
   store_16_bytes(to, _mm256_cvtps_ph(x, kToEven));
 }
 
+// Lane i is x[lane[i]].
+STN_INLINE Int8 permute(Int8 x, Int8 lane) {
+  return Int8(_mm256_permutevar8x32_epi32(__m256i(x), __m256i(lane)));
+}
+
 // base[offset], or zero where the offset is negative.
 STN_INLINE Float8 gather_or_zero(const float* base, Int8 offset) {
   return _mm256_mask_i32gather_ps(__m256{}, base, __m256i(offset), __m256(~offset), 4);
@@ -160,6 +166,10 @@ STN_INLINE void load_halves(const uint16_t* from, Float16& x) {
 }
 STN_INLINE void store_halves(Float16 x, uint16_t* to) {
   store_32_bytes(to, _mm512_cvtps_ph(x, kToEven));
+}
+
+STN_INLINE Int16 permute(Int16 x, Int16 lane) {
+  return Int16(_mm512_permutexvar_epi32(__m512i(lane), __m512i(x)));
 }
 
 STN_INLINE Float16 gather_or_zero(const float* base, Int16 offset) {
