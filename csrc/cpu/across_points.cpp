@@ -111,13 +111,15 @@ struct TapReader {
 template <class Real, class Visit>
 void for_each_reader(const Walk<Real>& walk, Visit visit) {
   const Image& input = walk.input;
+  const int64_t extent =
+      input.plane_extent() + walk.patch.stacked * (walk.patch.rows - 1) * input.batch_stride;
   visit_element<ScalarOf<Real>>(input.dtype, [&]<class E>(E) {
     const auto with = [&]<int Run, int Taps>(Constant<Run>, Constant<Taps>) {
       for (int64_t c = 0; c < input.channels; c += kChannels) {
         visit(TapReader<Real, E, Run, Taps>{walk.table, walk.pattern, walk.template channel<E>(c),
                                             input.channel_stride,
                                             int(smaller<int64_t>(kChannels, input.channels - c)),
-                                            IntegerOf<ScalarOf<Real>>(input.plane_extent() - Run)},
+                                            IntegerOf<ScalarOf<Real>>(extent - Run)},
               c);
       }
     };

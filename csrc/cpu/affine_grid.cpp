@@ -18,7 +18,7 @@ struct GridPoints {
   Frame<Scalar> frame[D];
 
   GridPoints(const Image& grid, bool align_corners)
-      : tiling(grid, kPatchPoints, false), pixels(grid.size) {
+      : tiling(grid, kPatchPoints, kLanes<Real>, false), pixels(grid.size) {
     for (int a = 0; a < D; ++a) {
       frame[a] = Frame<Scalar>::of(grid.size[a], Source::normalized, align_corners);
     }
@@ -37,9 +37,9 @@ struct GridPoints {
 template <class Real, int D>
 void forward(bool align_corners, const Theta& theta, const Image& grid) {
   const GridPoints<Real, D> points(grid, align_corners);
-  const int64_t patches = points.tiling.patches();
-  for_each_task(workers_for(grid.elements()), grid.batch * patches, [&](int, int64_t task) {
-    const Patch patch = points.tiling.patch(task / patches, task % patches);
+
+  for_each_task(workers_for(grid.elements()), points.tiling.size(), [&](int, int64_t task) {
+    const Patch patch = points.tiling[task];
     const auto matrix = load_theta<ScalarOf<Real>, D>(theta, patch.item);
     auto* to =
         static_cast<ScalarOf<Real>*>(grid.data) + patch.item * grid.batch_stride + patch.first * D;

@@ -11,6 +11,13 @@ int capacity_for(int taps, int64_t buffered_channels) {
   return capacity;
 }
 
+// A stack's images must be evenly spaced, and within the reach of one table's offsets.
+template <class Real>
+int64_t most_stacked(const Sampling& sampling, const Image& input) {
+  if (sampling.index.data) return 1;
+  return kOffsetLimit<IntegerOf<ScalarOf<Real>>> / (input.batch_stride + input.plane_extent());
+}
+
 // For an output that is planar, or of another dtype than the input.
 template <class Real>
 void gather_through_buffer(const Walk<Real>& walk, const Operands& operands) {
@@ -51,11 +58,13 @@ Operands Operands::channels(int64_t first, int64_t count) const {
 }
 
 template <class Real>
-Gather<Real>::Gather(const Sampling& sampling, const Image& input, const Image& points)
+Gather<Real>::Gather(const Sampling& sampling, const Image& input, const Image& points,
+                     bool may_stack)
     : sampler_(sampling, input, points),
       across_channels_(AcrossChannels<Real>::suits(input)),
       tiling_(points, capacity_for(sampler_.pattern().taps, across_channels_ ? input.channels : 1),
-              sampling.options.source == Source::matrix),
+              kLanes<Real>, sampling.options.source == Source::matrix,
+              may_stack ? most_stacked<Real>(sampling, input) : 1),
       cycles_per_item_(double(points.pixels()) * sampler_.pattern().taps *
                        (1 + 0.4 * input.channels)) {}
 
@@ -65,7 +74,8 @@ Walk<Real> Gather<Real>::place(const Image& input, int64_t image, const Patch& p
                                TapTable<Real>& table) const {
   sampler_.locate(patch, position_px);
   sampler_.place(position_px, patch.groups<Real>(), table);
-  if (preload) preload->cover(patch.item, image, table.extent);
+  spread_over_images(patch, sampler_.pattern().taps, input.batch_stride, table);
+  if (preload && !patch.stacked) preload->cover(patch.item, image, table.extent);
   return {patch, sampler_.pattern(), table, input, image};
 }
 
@@ -75,7 +85,9 @@ void Gather<Real>::sample(const Operands& operands, int64_t image, const Patch& 
   const auto& [input, output, fill] = operands;
   PatchPoints<Real> position_px;
   TapTable<Real> table;
-  const Walk<Real> walk = place(input, image, patch, preload, position_px, table);
+  Patch in_output = patch;
+  if (patch.stacked) in_output.row_step = output.batch_stride / point_stride(output);
+  const Walk<Real> walk = place(input, image, in_output, preload, position_px, table);
   if (is_label(input.dtype)) return AcrossPoints<Real>::copy_labels(walk, fill, output);
   if (across_channels_ && AcrossChannels<Real>::is_safe(walk)) {
     if (output.channel_stride == 1 && output.dtype == input.dtype)

@@ -20,7 +20,7 @@ template <class Real>
 class Gather {
  public:
   // Operands passed later must have these sizes and strides, and no more channels.
-  Gather(const Sampling& sampling, const Image& input, const Image& points);
+  Gather(const Sampling& sampling, const Image& input, const Image& points, bool may_stack);
 
   const Sampler<Real>& sampler() const { return sampler_; }
   const Tiling& tiling() const { return tiling_; }

@@ -20,6 +20,11 @@ struct Patch {
   int64_t first;  // points are numbered through the item, x fastest
   int64_t row_step;
   int rows, length;
+  bool stacked = false;  // each row is a whole item, from `item` on
+
+  Patch row(int number) const {
+    return {item + stacked * number, stacked ? 0 : first + number * row_step, 0, 1, length};
+  }
 
   template <class Real>
   int groups_per_row() const {
@@ -43,13 +48,13 @@ struct Patch {
   }
 };
 
-// Cuts each item's points into patches of at most `capacity`, a power of two.
+// Cuts a batch of points into patches of at most `capacity`, a power of two.
 class Tiling {
  public:
   // Tiles keep the footprint of rotated rows compact, if those are long. Otherwise a patch is one
-  // stretch, which streams best.
-  Tiling(const Image& points, int capacity, bool tiles)
-      : width_(points.pixels()), length_(capacity) {
+  // stretch, which streams best. Very small items are stacked, up to `most_stacked` to a patch.
+  Tiling(const Image& points, int capacity, int lanes, bool tiles, int64_t most_stacked = 1)
+      : items_(points.batch), width_(points.pixels()), length_(capacity) {
     if (tiles && points.size[0] >= kPatchPoints && capacity > kTileWidth) {
       width_ = points.size[0];
       length_ = kTileWidth;
@@ -58,22 +63,32 @@ class Tiling {
     rows_ = capacity / length_;
     across_ = divide_up<int64_t>(width_, length_);
     patches_ = across_ * divide_up<int64_t>(height_, rows_);
+    const int64_t fitting = capacity / round_up<int64_t>(points.pixels(), lanes);
+    stack_ = int(clamp(fitting, int64_t(1), clamp(most_stacked, int64_t(1), items_)));
   }
 
-  int64_t patches() const { return patches_; }
+  int64_t patches() const { return patches_; }  // in an item
+  int stack() const { return stack_; }
 
+  // With stacks, `item` is the first of one.
   Patch patch(int64_t item, int64_t number) const {
+    if (stack_ > 1)
+      return {item, 0, 0, int(smaller<int64_t>(stack_, items_ - item)), int(width_), true};
     if (patches_ == 1) return {item, 0, width_, int(height_), int(width_)};
     const int64_t x = number % across_ * length_, y = number / across_ * rows_;
     return {item, y * width_ + x, width_, int(smaller<int64_t>(rows_, height_ - y)),
             int(smaller<int64_t>(length_, width_ - x))};
   }
 
+  // The patches of the whole batch.
+  int64_t size() const { return divide_up<int64_t>(items_, stack_) * patches_; }
+  Patch operator[](int64_t i) const { return patch(i / patches_ * stack_, i % patches_); }
+
  private:
   static constexpr int kTileWidth = 64;
 
-  int64_t width_, height_, across_, patches_;
-  int length_, rows_;
+  int64_t items_, width_, height_, across_, patches_;
+  int length_, rows_, stack_;
 };
 
 // A vector for each axis of each group: positions, coordinates or their gradients.
@@ -119,7 +134,7 @@ class PixelCounter {
   STN_INLINE void for_each(const Patch& patch, Visit visit) const {
     for (int row = 0, group = 0; row < patch.rows; ++row) {
       PerAxis<Index, D> pixel;
-      Index rest = Index(patch.first + row * patch.row_step);
+      Index rest = Index(patch.row(row).first);
       STN_UNROLL
       for (int a = 0; a < D; ++a) {
         pixel[a] = a < D - 1 ? rest % size_[a] : rest;
@@ -157,7 +172,7 @@ class PixelCounter {
 };
 
 inline int64_t point_stride(const Image& dense) {
-  return dense.is_channels_last() ? dense.channels : 1;
+  return dense.channel_stride == 1 ? dense.channels : 1;
 }
 
 // Whether point number p lies at p * stride.
@@ -188,14 +203,29 @@ void for_each_stretch(const Image& image, int64_t item, int64_t first, int64_t l
   }
 }
 
-// Calls visit(in the image, in the buffer, points) for each stretch of a patch.
+// Calls visit(in the image, in the buffer, rows, columns) with sheets that cover a patch.
 template <class Real, class Visit>
-void for_each_stretch(const Image& image, const Patch& patch, const Sheet& buffer, Visit visit) {
+void for_each_sheet(const Image& image, const Patch& patch, int64_t channel, int64_t channels,
+                    const Sheet& buffer, Visit visit) {
   const int pitch = patch.groups_per_row<Real>() * kLanes<Real>;
-  for (int row = 0; row < patch.rows; ++row) {
-    for_each_stretch(image, patch.item, patch.first + row * patch.row_step, patch.length,
+  // A call costs as much as some tens of elements, so the smallest items go a channel at a time.
+  if (int64_t stride;
+      patch.stacked && patch.length * channels <= 32 && has_even_stride(image, stride)) {
+    for (int64_t c = 0; c < channels; ++c) {
+      const int64_t offset = patch.item * image.batch_stride + (channel + c) * image.channel_stride;
+      visit(
+          Sheet{advanced(image.data, image.dtype, offset), image.dtype, image.batch_stride, stride},
+          Sheet{buffer.at(0, c).data, buffer.dtype, pitch * buffer.row_stride, buffer.row_stride},
+          patch.rows, patch.length);
+    }
+    return;
+  }
+  for (int number = 0; number < patch.rows; ++number) {
+    const Patch row = patch.row(number);
+    for_each_stretch(image, row.item, row.first, row.length,
                      [&](const Sheet& stretch, int64_t done, int64_t count) {
-                       visit(stretch, buffer.at(row * pitch + done, 0), count);
+                       visit(stretch.at(0, channel), buffer.at(number * pitch + done, 0), count,
+                             channels);
                      });
   }
 }
@@ -204,17 +234,16 @@ void for_each_stretch(const Image& image, const Patch& patch, const Sheet& buffe
 template <class Real>
 void read_patch(const Image& image, const Patch& patch, int64_t channel, int64_t channels,
                 const Sheet& buffer) {
-  for_each_stretch<Real>(image, patch, buffer, [&](Sheet from, Sheet to, int64_t count) {
-    copy<Real>(from.at(0, channel), to, count, channels);
-  });
+  for_each_sheet<Real>(image, patch, channel, channels, buffer, copy<Real>);
 }
 
 template <class Real>
 void write_patch(const Image& image, const Patch& patch, int64_t channel, int64_t channels,
                  const Sheet& buffer) {
-  for_each_stretch<Real>(image, patch, buffer, [&](Sheet to, Sheet from, int64_t count) {
-    copy<Real>(from, to.at(0, channel), count, channels);
-  });
+  for_each_sheet<Real>(image, patch, channel, channels, buffer,
+                       [](const Sheet& to, const Sheet& from, int64_t rows, int64_t columns) {
+                         copy<Real>(from, to, rows, columns);
+                       });
 }
 
 // Sets the lanes past the end of each row to value_of(the row's last group).

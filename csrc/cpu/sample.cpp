@@ -18,12 +18,13 @@ class Direct {
          Temporaries& temporaries)
       : sampling_(sampling),
         operands_(operands),
-        gather_(sampling, operands.input, operands.points) {
+        gather_(sampling, operands.input, operands.points, true) {
     const int64_t items = operands.points.batch;
     const double cycles = gather_.cycles_per_item() * items;
     workers_ = workers_for(cycles);
-    if (differentiates && sampling.coordinates.theta.data)
+    if (differentiates && sampling.coordinates.theta.data && gather_.tiling().stack() == 1) {
       reduction_.emplace(gather_.tiling(), items, cycles, temporaries);
+    }
     preloads_ = temporaries.take<Preload>(workers_);
     for (int worker = 0; preloads_ && worker < workers_; ++worker) {
       new (preloads_ + worker)
@@ -38,25 +39,50 @@ class Direct {
   }
 
   void differentiate(const Coordinates& gradient) const {
-    const auto pull_back = [&](int worker, const Patch& patch, auto& target) {
+    const auto visit_gradient = [&](int worker, const Patch& patch, auto visit) {
       PatchPoints<Real> by_position;
       gather_.differentiate(operands_, sampling_.index[patch.item], patch, preloads_ + worker,
                             by_position);
-      gather_.sampler().pull_back(patch, by_position, target);
+      visit(by_position);
     };
-    if (reduction_) return reduction_->run(workers_, sampling_.rank, gradient.theta, pull_back);
-    for_each_patch(
-        [&](int worker, const Patch& patch) { pull_back(worker, patch, gradient.grid); });
+    const Sampler<Real>& sampler = gather_.sampler();
+    if (reduction_) {
+      return reduction_->run(workers_, sampling_.rank, gradient.theta,
+                             [&](int worker, const Patch& patch, ThetaSum& sum) {
+                               visit_gradient(worker, patch, [&](auto& by_position) {
+                                 sampler.pull_back(patch, by_position, sum);
+                               });
+                             });
+    }
+    for_each_patch([&](int worker, const Patch& patch) {
+      visit_gradient(worker, patch, [&](auto& by_position) {
+        gradient.grid.data ? sampler.pull_back(patch, by_position, gradient.grid)
+                           : pull_back_stack(patch, by_position, gradient.theta);
+      });
+    });
   }
 
  private:
+  void pull_back_stack(const Patch& patch, const PatchPoints<Real>& by_position,
+                       const Theta& gradient) const {
+    const int groups = patch.groups_per_row<Real>();
+    for (int row = 0; row < patch.rows; ++row) {
+      PatchPoints<Real> of_item;
+      for (int group = 0; group < groups; ++group) {
+        for (int a = 0; a < sampling_.rank; ++a)
+          of_item.along[a][group] = by_position.along[a][row * groups + group];
+      }
+      ThetaSum sum{};
+      gather_.sampler().pull_back(patch.row(row), of_item, sum);
+      sum.write(sampling_.rank, gradient, patch.item + row);
+    }
+  }
+
   template <class Run>
   void for_each_patch(Run run) const {
     const Tiling& tiling = gather_.tiling();
-    for_each_task(workers_, operands_.points.batch * tiling.patches(),
-                  [&](int worker, int64_t task) {
-                    run(worker, tiling.patch(task / tiling.patches(), task % tiling.patches()));
-                  });
+    for_each_task(workers_, tiling.size(),
+                  [&](int worker, int64_t task) { run(worker, tiling[task]); });
   }
 
   const Sampling& sampling_;

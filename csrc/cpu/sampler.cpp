@@ -12,13 +12,14 @@ constexpr int kTaps = Kernel::taps * (D > 1 ? Kernel::taps : 1) * (D > 2 ? Kerne
 
 template <class Real, int D>
 void locate_by_matrix(const Space<Real, D>& space, const Theta& theta, const Patch& patch,
-                      PatchPoints<Real>& position_px) {
+                      int first_group, PatchPoints<Real>& position_px) {
   const auto matrix = load_theta<ScalarOf<Real>, D>(theta, patch.item);
   auto source = MatrixSource<ScalarOf<Real>, D>::of(space.geometry, matrix);
   // A copy, which the stores cannot be thought to change.
   auto geometry = space.geometry;
   const auto locate = [&](int group, const PerAxis<Real, D>& output_px) STN_LAMBDA {
-    position_px.set(group, source.position(geometry, output_px, [&] { return matrix; }));
+    position_px.set(first_group + group,
+                    source.position(geometry, output_px, [&] { return matrix; }));
   };
   if (geometry.has_cutoff || source.input_from_output.projective)
     return space.pixels.for_each(patch, locate);
@@ -194,10 +195,10 @@ template <class Real>
 void Sampler<Real>::locate(const Patch& patch, PatchPoints<Real>& position_px) const {
   const Coordinates& coordinates = sampling_.coordinates;
   visit_space(space_, [&](const auto& space) {
-    if (coordinates.theta.data) {
-      locate_by_matrix(space, coordinates.theta, patch, position_px);
-    } else {
-      locate_by_grid(space, coordinates.grid, patch, position_px);
+    if (coordinates.grid.data) return locate_by_grid(space, coordinates.grid, patch, position_px);
+    for (int row = 0; row < (patch.stacked ? patch.rows : 1); ++row) {
+      locate_by_matrix(space, coordinates.theta, patch.stacked ? patch.row(row) : patch,
+                       row * patch.groups_per_row<Real>(), position_px);
     }
   });
 }

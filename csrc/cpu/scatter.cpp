@@ -32,29 +32,33 @@ class Scatter {
         in_place_(by_channel_ && grad_input.dtype == kSums),
         width_(block_width()),
         blocks_(divide_up(grad_input.channels, width_)),
-        tiling_(upstream, points_for_taps(sampler_.pattern().taps),
-                sampling.options.source == Source::matrix),
-        items_(sampling.index, upstream.batch, temporaries) {
+        items_(sampling.index, upstream.batch, temporaries),
+        tiling_(upstream, points_for_taps(sampler_.pattern().taps), kLanes<Real>,
+                sampling.options.source == Source::matrix,
+                items_.one_each() ? kCachedElements / 8 / (grad_input.pixels() * width_) : 1),
+        stacks_(divide_up<int64_t>(grad_input.batch, tiling_.stack())) {
     const double adds = taps_per_image_ * (by_channel_ ? width_ : 2 * blocks_);
     workers_ = workers_for(grad_input.batch * adds + 0.3 * grad_input.elements());
     slab_size_ = divide_up(grad_input.pixels(), slabs_wanted());
     slabs_ = divide_up(grad_input.pixels(), slab_size_);
-    buffer_size_ = in_place_ ? 0 : round_up<int64_t>(slab_size_ * width_, kWidestBlock);
+    buffer_size_ =
+        in_place_ ? 0 : round_up<int64_t>(tiling_.stack() * slab_size_ * width_, kWidestBlock);
     buffers_ = temporaries.take<Scalar>(workers_ * buffer_size_);
-    if (slabs_ > 1) extents_ = temporaries.take<Extent>(upstream.batch * tiling_.patches());
+    if (slabs_ > 1) extents_ = temporaries.take<Extent>(tiling_.size());
   }
 
   void run() {
     items_.sort();
     if (extents_) {
-      for_each_task(workers_, upstream_.batch * tiling_.patches(), [&](int, int64_t task) {
+      for_each_task(workers_, tiling_.size(), [&](int, int64_t task) {
         TapTable<Real> table;
-        place(tiling_.patch(task / tiling_.patches(), task % tiling_.patches()), table);
+        place(tiling_[task], table);
         extents_[task] = table.extent;
       });
     }
-    for_each_task(workers_, grad_input_.batch * blocks_ * slabs_, [&](int worker, int64_t task) {
-      const int64_t begin = task % slabs_ * slab_size_, image = task / slabs_ / blocks_;
+    for_each_task(workers_, stacks_ * blocks_ * slabs_, [&](int worker, int64_t task) {
+      const int64_t begin = task % slabs_ * slab_size_,
+                    image = task / slabs_ / blocks_ * tiling_.stack();
       const Extent slab{begin, smaller(begin + slab_size_, grad_input_.pixels())};
       if (in_place_) return sum_in_place(image, slab);
       sum_in_buffer(image, task / slabs_ % blocks_ * width_, slab,
@@ -69,6 +73,7 @@ class Scatter {
   }
 
   int64_t slabs_wanted() const {
+    if (tiling_.stack() > 1) return 1;
     const int64_t wholes = grad_input_.batch * blocks_, elements = grad_input_.pixels() * width_;
     const int64_t for_threads =
         shares_evenly(wholes, workers_) ? 1 : divide_up<int64_t>(2 * workers_, wholes);
@@ -85,6 +90,16 @@ class Scatter {
     sampler_.place(position_px, patch.groups<Real>(), table);
   }
 
+  int64_t images_from(int64_t image) const {
+    return smaller<int64_t>(tiling_.stack(), grad_input_.batch - image);
+  }
+
+  // Sums made by channel keep the gradient's layout, which leaves at most a conversion to do.
+  bool sums_are_planar() const { return by_channel_ && grad_input_.channel_stride != 1; }
+
+  // From one image of a stack to the next, in the units of a table's offsets.
+  int64_t image_step() const { return grad_input_.pixels() * (sums_are_planar() ? width_ : 1); }
+
   // Calls add(patch, its taps) for each patch that touches the slab.
   template <class Add>
   void for_each_patch(int64_t image, Extent slab, Add add) const {
@@ -92,6 +107,13 @@ class Scatter {
       return taps.end <= slab.begin || taps.begin >= slab.end;
     };
     TapTable<Real> table;
+    if (tiling_.stack() > 1) {
+      const Patch patch = tiling_.patch(image, 0);
+      place(patch, table);
+      spread_over_images(patch, sampler_.pattern().taps, image_step(), table);
+      return add(patch,
+                 SlabTaps<Real>(patch, sampler_.pattern(), table, {0, patch.rows * image_step()}));
+    }
     for (int64_t at = items_.start(image); at < items_.start(image + 1); ++at) {
       for (int64_t number = 0; number < tiling_.patches(); ++number) {
         if (extents_ && misses(extents_[items_[at] * tiling_.patches() + number])) continue;
@@ -140,15 +162,15 @@ class Scatter {
     const Sheet sums = gradient_from(image, slab.begin);
     const bool one_stretch = sums.column_stride <= 1 || slabs_ == 1;
     for (int64_t c = 0; c < (one_stretch ? 1 : width_); ++c) {
-      std::memset(sums.at(0, c).data, 0, slab.size() * (one_stretch ? width_ : 1) * sizeof(Scalar));
+      std::memset(sums.at(0, c).data, 0,
+                  slab.size() * (one_stretch ? images_from(image) * width_ : 1) * sizeof(Scalar));
     }
     add_by_channel(image, slab, sums);
   }
 
   void sum_in_buffer(int64_t image, int64_t channel, Extent slab, Scalar* buffer) const {
     const int64_t channels = smaller(width_, grad_input_.channels - channel);
-    // Sums made by channel keep the gradient's layout, which leaves only a conversion to do.
-    const bool planar = by_channel_ && !grad_input_.is_channels_last();
+    const bool planar = sums_are_planar();
     const Sheet sums{buffer, kSums, planar ? 1 : width_, planar ? slab_size_ : 1, !by_channel_};
     std::memset(buffer, 0, buffer_size_ * sizeof(Scalar));
     if (by_channel_) {
@@ -156,7 +178,10 @@ class Scatter {
     } else {
       add_by_block(image, channel, channels, slab, buffer);
     }
-    copy<Real>(sums, gradient_from(image, slab.begin).at(0, channel), slab.size(), channels);
+    for (int64_t i = 0; i < images_from(image); ++i) {
+      copy<Real>(sums.at(i * image_step(), 0), gradient_from(image + i, slab.begin).at(0, channel),
+                 slab.size(), channels);
+    }
   }
 
   Sheet gradient_from(int64_t image, int64_t pixel) const {
@@ -171,8 +196,9 @@ class Scatter {
   double taps_per_image_;
   bool by_channel_, in_place_;
   int64_t width_, blocks_;  // channels in a block, and blocks in an image
-  Tiling tiling_;
   ItemsByImage items_;
+  Tiling tiling_;
+  int64_t stacks_;  // of images that are summed together; most have one each
   int workers_;
   int64_t slab_size_, slabs_, buffer_size_;
   Scalar* buffers_;

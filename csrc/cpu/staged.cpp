@@ -43,7 +43,7 @@ Staged<Real>::Staged(const Sampling& sampling, const Operands& operands, bool di
     : sampling_(sampling),
       operands_(operands),
       block_(block_of(operands.input, kDtypeOf<Scalar>)),
-      gather_(sampling, block_, operands.points),
+      gather_(sampling, block_, operands.points, false),
       items_(sampling.index, operands.points.batch, temporaries),
       block_size_(round_up<int64_t>(block_.elements(), kLanes<Real>)),
       groups_(gather_.tiling().patch(0, 0).template groups<Real>()) {

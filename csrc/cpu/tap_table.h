@@ -49,6 +49,26 @@ struct TapTable {
   Real fill_weight[kPatchGroups<Real>];  // unless interior; NaN where the result must be NaN
 };
 
+// Makes each row of a stacked patch read its own image, `step` elements after the one before.
+template <class Real>
+void spread_over_images(const Patch& patch, int taps, int64_t step, TapTable<Real>& table) {
+  if (!patch.stacked) return;
+  const int groups_per_row = patch.groups_per_row<Real>();
+  for (int row = 1; row < patch.rows; ++row) {
+    const auto shift = IntegerOf<ScalarOf<Real>>(row * step);
+    for (int group = row * groups_per_row; group < (row + 1) * groups_per_row; ++group) {
+      if (table.region[group] == Region::interior) {
+        table.first[group] += shift;
+        continue;
+      }
+      for (int at = group * taps; at < (group + 1) * taps; ++at) {
+        table.offset[at] = table.offset[at] < 0 ? table.offset[at] : table.offset[at] + shift;
+      }
+    }
+  }
+  if (table.extent.size() > 0) table.extent.end += (patch.rows - 1) * step;
+}
+
 // The lanes of a vector in memory. Reading them one by one is cheaper than extracting them.
 template <class V>
 STN_INLINE const ScalarOf<V>* lanes_of(const V& vector) {

@@ -60,10 +60,17 @@ struct ThetaSum {
 
  private:
   template <class Real>
-  static double total_in_double(Real parts) {
-    double total = 0;
-    for (int lane = 0; lane < kLanes<Real>; ++lane) total += parts[lane];
-    return total;
+  static STN_INLINE double total_in_double(Real parts) {
+    const auto sum = [](auto a, auto b) { return a + b; };
+    if constexpr (std::is_same_v<Real, Doubles>) {
+      return fold_lanes(parts, sum);
+    } else {
+      constexpr int kHalf = kLanes<Doubles>;
+      const auto low = shuffle<kHalf>(parts, parts, [](int i) { return i; });
+      const auto high = shuffle<kHalf>(parts, parts, [](int i) { return i + kHalf; });
+      return fold_lanes(
+          __builtin_convertvector(low, Doubles) + __builtin_convertvector(high, Doubles), sum);
+    }
   }
 };
 
