@@ -111,7 +111,29 @@ STN_APART void mix_rows_of_pixels(BandRange range, const From* from, int64_t fro
     const int64_t whole = smaller(span.count, range.columns.count - span.first - (depth < 4));
     const From* pixel = from + span.first * depth;
     V sums[Rows] = {};
-    for (int64_t k = 0; k < whole; ++k, pixel = in_register(pixel + depth)) {
+    int64_t k = 0;
+    // A wide band takes two pixels to a load, as far as eight elements are left in the row.
+    if constexpr (sizeof(From) == 4 && kLanes<Floats> >= 8) {
+      if (span.count >= 6) {
+        using Two = Vector<float, 8>;
+        const auto is_first = lane_numbers<Two>() < float(depth);
+        const int64_t last = smaller(span.count - 2, range.columns.count - span.first - 3);
+        Two pairs[Rows] = {};
+        for (; k <= last; k += 2, pixel = in_register(pixel + 2 * depth)) {
+          const Two weight = is_first ? broadcast<Two>(weights[k]) : broadcast<Two>(weights[k + 1]);
+          STN_UNROLL
+          for (int row = 0; row < Rows; ++row) pairs[row] += weight * load<Two>(pixel + start[row]);
+        }
+        STN_UNROLL
+        for (int row = 0; row < Rows; ++row) {
+          const Two two = pairs[row];
+          sums[row] = shuffle<4>(two, two, [](int i) { return i; }) +
+                      (depth == 3 ? shuffle<4>(two, two, [](int i) { return i + 3; })
+                                  : shuffle<4>(two, two, [](int i) { return i + 4; }));
+        }
+      }
+    }
+    for (; k < whole; ++k, pixel = in_register(pixel + depth)) {
       STN_UNROLL
       for (int row = 0; row < Rows; ++row) sums[row] += weights[k] * load<V>(pixel + start[row]);
     }

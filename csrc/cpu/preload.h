@@ -36,7 +36,7 @@ class alignas(64) Preload {
   }
 
  private:
-  static constexpr int64_t kCachedBytes = 1 << 20;    // an input this small is likely there already
+  static constexpr int64_t kCachedBytes = 4 << 20;    // an input this small is likely there already
   static constexpr int64_t kRetainedBytes = 8 << 20;  // more would be gone before it was used
   static constexpr int64_t kStretchBytes = 16 << 10;
   static constexpr int kPixelsPerPoint = 4;  // sparser points would leave most lines unused

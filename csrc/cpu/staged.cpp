@@ -31,6 +31,8 @@ bool Staged<Real>::pays(const Sampling& sampling, const Operands& operands) {
   double taps = double(points.batch) * points.pixels();
   visit_filter(sampling.options.filter,
                [&](auto kernel) { taps *= std::pow(kernel.taps, sampling.rank); });
+  // One tap from a plane that is in the cache costs less than the two transpositions.
+  if (sampling.options.filter == Filter::nearest && input.pixels() <= kPixelsPerTask) return false;
   return has_kernel && input.channel_stride > 1 && points.channel_stride > 1 &&
          input.channels >= kFewestChannels &&
          input.pixels() * block_width(input) <= kLargestBlock &&
@@ -48,10 +50,15 @@ Staged<Real>::Staged(const Sampling& sampling, const Operands& operands, bool di
       block_size_(round_up<int64_t>(block_.elements(), kLanes<Real>)),
       groups_(gather_.tiling().patch(0, 0).template groups<Real>()) {
   const Image &input = operands.input, &points = operands.points;
-  workers_ =
-      workers_for(gather_.cycles_per_item() * points.batch * input.channels / block_.channels +
-                  input.elements());
-  teams_ = shares_evenly(input.batch, workers_) ? workers_ : 1;
+  const double cycles =
+      gather_.cycles_per_item() * points.batch * input.channels / block_.channels +
+      input.elements();
+  workers_ = workers_for(cycles);
+  // An index may put most of the work on one image.
+  const bool may_be_uneven =
+      sampling.index.data &&
+      workers_for(cycles / input.batch / divide_up(input.channels, block_.channels)) == workers_;
+  teams_ = shares_evenly(input.batch, workers_) && !may_be_uneven ? workers_ : 1;
   blocks_ = temporaries.take<Scalar>(teams_ * block_size_);
   if (!differentiates) return;
   const int64_t items = items_.one_each() ? teams_ : points.batch;
