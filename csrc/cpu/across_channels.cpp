@@ -42,7 +42,7 @@ STN_INLINE void read_tap(const Walk<Real>& walk, bool interior, int group, int t
 }
 
 template <class V, class E, class Real>
-void gather_as(const Walk<Real>& walk, const Fill& fill, const Image& output) {
+STN_APART void gather_as(const Walk<Real>& walk, const Fill& fill, const Image& output) {
   constexpr int L = kLanes<Real>, W = kLanes<V>;
   const TapTable<Real>& table = walk.table;
   const int64_t channels = output.channels;
@@ -78,12 +78,15 @@ void gather_as(const Walk<Real>& walk, const Fill& fill, const Image& output) {
       // A vector longer than a pixel runs into the next one, which is written after it.
       E* to = item + point * channels + c;
       const int whole = count - (channels < W);
+      if (whole >= L) {
+        STN_EACH_LANE
+        for (int lane = 0; lane < L; ++lane) store(to + lane * channels, sums[lane]);
+        return;
+      }
       STN_EACH_LANE
       for (int lane = 0; lane < L; ++lane) {
-        if (lane < whole) {
-          store(to + lane * channels, sums[lane]);
-        } else if (W == kLanes<Short<ScalarOf<V>>> && lane < count) {
-          store_some(to + lane * channels, sums[lane], int(channels));
+        if (lane < count) {
+          store_some(to + lane * channels, sums[lane], lane < whole ? W : int(channels));
         }
       }
     });

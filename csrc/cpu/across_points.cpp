@@ -217,8 +217,9 @@ void AcrossPoints<Real>::gather(const Walk<Real>& walk, const Fill& fill, const 
   for_each_reader(walk, [&]<class E, int Run, int Taps>(TapReader<Real, E, Run, Taps> reader,
                                                         int64_t first) {
     ScalarOf<Real> fills[kChannels];
-    for (int c = 0; c < reader.channels; ++c)
+    for (int c = 0; c < reader.channels; ++c) {
       fills[c] = fill_of<ScalarOf<Real>>(fill, output.dtype, first + c);
+    }
     gather_channels(reader, walk.patch, fills, output_channel<E>(output, walk.patch.item, first),
                     point_stride(output), output.channel_stride);
   });

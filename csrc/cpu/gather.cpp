@@ -90,8 +90,9 @@ void Gather<Real>::sample(const Operands& operands, int64_t image, const Patch& 
   const Walk<Real> walk = place(input, image, in_output, preload, position_px, table);
   if (is_label(input.dtype)) return AcrossPoints<Real>::copy_labels(walk, fill, output);
   if (across_channels_ && AcrossChannels<Real>::is_safe(walk)) {
-    if (output.channel_stride == 1 && output.dtype == input.dtype)
+    if (output.channel_stride == 1 && output.dtype == input.dtype) {
       return AcrossChannels<Real>::gather(walk, fill, output);
+    }
     if (input.dtype == kDtypeOf<ScalarOf<Real>> &&
         input.channels * kFewestPoints <= kBlockElements) {
       return gather_through_buffer(walk, operands);

@@ -84,13 +84,35 @@ STN_APART void mix_blocks(BandRange range, const From* from, int64_t from_step, 
       for (int64_t k = 0; k < span.count; ++k, line += from_step, later += from_step) {
         if (k < fresh.count) {
           STN_UNROLL
-          for (int i = 0; i < kWidth; i += kCacheLine / sizeof(From))
+          for (int i = 0; i < kWidth; i += kCacheLine / sizeof(From)) {
             __builtin_prefetch(later + i, 0, 2);
+          }
         }
         block.add(weights[k], line);
       }
       block.write(to + start);
     });
+  }
+}
+
+// The first `taps` of a wide band, two pixels to a load. Row i starts at pixel + start[i].
+template <int Rows>
+STN_INLINE void add_in_pairs(const float* weights, int64_t taps, const float* pixel,
+                             const int64_t (&start)[Rows], int depth, Short<float> (&sums)[Rows]) {
+  using Pair = Vector<float, 8>;
+  const auto is_first = lane_numbers<Pair>() < float(depth);
+  Pair pairs[Rows] = {};
+  for (int64_t k = 0; k < taps; k += 2, pixel = in_register(pixel + 2 * depth)) {
+    const Pair weight = is_first ? broadcast<Pair>(weights[k]) : broadcast<Pair>(weights[k + 1]);
+    STN_UNROLL
+    for (int row = 0; row < Rows; ++row) pairs[row] += weight * load<Pair>(pixel + start[row]);
+  }
+  STN_UNROLL
+  for (int row = 0; row < Rows; ++row) {
+    const Pair pair = pairs[row];
+    const auto second = depth == 3 ? shuffle<4>(pair, pair, [](int i) { return i + 3; })
+                                   : shuffle<4>(pair, pair, [](int i) { return i + 4; });
+    sums[row] = shuffle<4>(pair, pair, [](int i) { return i; }) + second;
   }
 }
 
@@ -112,25 +134,13 @@ STN_APART void mix_rows_of_pixels(BandRange range, const From* from, int64_t fro
     const From* pixel = from + span.first * depth;
     V sums[Rows] = {};
     int64_t k = 0;
-    // A wide band takes two pixels to a load, as far as eight elements are left in the row.
     if constexpr (sizeof(From) == 4 && kLanes<Floats> >= 8) {
-      if (span.count >= 6) {
-        using Two = Vector<float, 8>;
-        const auto is_first = lane_numbers<Two>() < float(depth);
-        const int64_t last = smaller(span.count - 2, range.columns.count - span.first - 3);
-        Two pairs[Rows] = {};
-        for (; k <= last; k += 2, pixel = in_register(pixel + 2 * depth)) {
-          const Two weight = is_first ? broadcast<Two>(weights[k]) : broadcast<Two>(weights[k + 1]);
-          STN_UNROLL
-          for (int row = 0; row < Rows; ++row) pairs[row] += weight * load<Two>(pixel + start[row]);
-        }
-        STN_UNROLL
-        for (int row = 0; row < Rows; ++row) {
-          const Two two = pairs[row];
-          sums[row] = shuffle<4>(two, two, [](int i) { return i; }) +
-                      (depth == 3 ? shuffle<4>(two, two, [](int i) { return i + 3; })
-                                  : shuffle<4>(two, two, [](int i) { return i + 4; }));
-        }
+      // Eight elements must be left in the row.
+      const int64_t paired = smaller(span.count, range.columns.count - span.first - 1) / 2 * 2;
+      if (paired >= 6) {
+        add_in_pairs(weights, paired, pixel, start, depth, sums);
+        k = paired;
+        pixel += paired * depth;
       }
     }
     for (; k < whole; ++k, pixel = in_register(pixel + depth)) {
@@ -146,9 +156,11 @@ STN_APART void mix_rows_of_pixels(BandRange range, const From* from, int64_t fro
       }
     }
     STN_UNROLL
-    for (int row = 0; row < Rows; ++row)
-      if (row < rows)
+    for (int row = 0; row < Rows; ++row) {
+      if (row < rows) {
         store_some(to + row * to_row, sums[row], x + 1 < range.rows.count ? 4 : depth);
+      }
+    }
   }
 }
 

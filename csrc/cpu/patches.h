@@ -72,8 +72,9 @@ class Tiling {
 
   // With stacks, `item` is the first of one.
   Patch patch(int64_t item, int64_t number) const {
-    if (stack_ > 1)
+    if (stack_ > 1) {
       return {item, 0, 0, int(smaller<int64_t>(stack_, items_ - item)), int(width_), true};
+    }
     if (patches_ == 1) return {item, 0, width_, int(height_), int(width_)};
     const int64_t x = number % across_ * length_, y = number / across_ * rows_;
     return {item, y * width_ + x, width_, int(smaller<int64_t>(rows_, height_ - y)),

@@ -22,8 +22,9 @@ class alignas(64) Preload {
   void cover(int64_t item, int64_t image, Extent needed) {
     if (item != item_) item_ = item, allowance_ = allowance_per_item_, loaded_ = {0, 0};
     if (needed.size() <= 0 || allowance_ == 0) return;
-    if (needed.begin > loaded_.end || needed.end < loaded_.begin)
+    if (needed.begin > loaded_.end || needed.end < loaded_.begin) {
       loaded_ = {needed.begin, needed.begin};
+    }
     const int64_t stretch = kStretchBytes / size_of(input_.dtype);
     if (needed.begin < loaded_.begin) {
       const int64_t begin = larger<int64_t>(smaller(needed.begin, loaded_.begin - stretch), 0);

@@ -249,8 +249,9 @@ void resize(const Bands (&bands)[kMaxRank], int rank, const Image& source, const
             Launch& launch) {
   prefer_huge_pages(target);
   bool copies = true;
-  for (const Bands& axis : bands)
+  for (const Bands& axis : bands) {
     copies &= axis.transposed ? is_identity(axis) : axis.rule.copies();
+  }
   if (copies) return resize_nearest(bands, source, target, launch);
   visit_vector(source.dtype == Dtype::float64,
                [&]<class Real>(Real) { Resize<Real>(bands, rank, source, target).run(launch); });

@@ -109,13 +109,15 @@ void pick_all(const Bands (&bands)[kMaxRank], const Image& source, const Image& 
     const int64_t begin = task / pieces * rows_per_task, end = smaller(begin + rows_per_task, rows);
     int64_t y = begin % height, z = begin / height % slices;
     int64_t plane = begin / height / slices % planes, item = begin / height / slices / planes;
+    // A call to memcpy costs more than picking a short row again.
+    const bool is_long = count * depth >= 32;
     const Bits* previous = nullptr;
     for (int64_t row = begin; row < end; ++row) {
       const Bits* from = static_cast<const Bits*>(source.data) + item * source.batch_stride +
                          plane * source.channel_stride + input_of(bands[2], z) * source.stride[2] +
                          input_of(bands[1], y) * source.stride[1];
       Bits* to = static_cast<Bits*>(target.data) + (row * width + x) * depth;
-      if (keeps_rows || from == previous) {
+      if (is_long && (keeps_rows || from == previous)) {
         std::memcpy(to, keeps_rows ? from + x * depth : to - width * depth,
                     count * depth * sizeof(Bits));
       } else if (windows.usable()) {
@@ -137,8 +139,9 @@ void resize_nearest(const Bands (&bands)[kMaxRank], const Image& source, const I
                     Launch& launch) {
   bool is_copy =
       source.batch_stride == target.batch_stride && source.channel_stride == target.channel_stride;
-  for (int a = 0; a < kMaxRank; ++a)
+  for (int a = 0; a < kMaxRank; ++a) {
     is_copy &= is_identity(bands[a]) && source.stride[a] == target.stride[a];
+  }
   if (is_copy) {
     return for_each_piece(target.elements() * size_of(target.dtype),
                           [&](int64_t first, int64_t bytes) {
@@ -149,8 +152,9 @@ void resize_nearest(const Bands (&bands)[kMaxRank], const Image& source, const I
   Temporaries temporaries(launch.scratch);
   int64_t* offsets = temporaries.take<int64_t>(target.size[0]);
   if (!temporaries.enough()) return;
-  for (int64_t x = 0; x < target.size[0]; ++x)
+  for (int64_t x = 0; x < target.size[0]; ++x) {
     offsets[x] = input_of(bands[0], x) * source.stride[0];
+  }
   visit_bits(source.dtype,
              [&]<class Bits>(Bits) { pick_all<Bits>(bands, source, target, offsets); });
 }

@@ -44,8 +44,9 @@ struct Planner {
     Estimate total{kPerCall, buffers_ends ? larger(volume(size), volume(tile)) : 0};
     // Memory streams best in long stretches.
     double rows_read = double(volume(size)) / (size[0] * depth);
-    if (passes > 0 && order[0] > 0)
+    if (passes > 0 && order[0] > 0) {
       rows_read *= smaller(tile[order[0]] * taps_of(order[0]) / size[order[0]], 1.0);
+    }
     const double rows_written = double(volume(tile)) / (tile[0] * depth);
     total.cycles += rows_read * vectors(size[0] * depth) * kPerFetch;
     if (tile[0] < bands[0].rows) total.cycles += kPerStretch * (rows_read + rows_written);
@@ -89,8 +90,9 @@ struct Planner {
     if (!bands[0].transposed && bands[0].rate() > 2 * taps_of(0)) {
       Extents column = tile;
       column[0] = 1;
-      if (tile[0] * estimate(column, buffers_ends).cycles < estimate(tile, buffers_ends).cycles)
+      if (tile[0] * estimate(column, buffers_ends).cycles < estimate(tile, buffers_ends).cycles) {
         tile = column;
+      }
     }
     for (Estimate now = estimate(tile, buffers_ends);
          now.buffer > kBufferElements || now.cycles > kCyclesPerTile;) {

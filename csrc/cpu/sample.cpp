@@ -69,8 +69,9 @@ class Direct {
     for (int row = 0; row < patch.rows; ++row) {
       PatchPoints<Real> of_item;
       for (int group = 0; group < groups; ++group) {
-        for (int a = 0; a < sampling_.rank; ++a)
+        for (int a = 0; a < sampling_.rank; ++a) {
           of_item.along[a][group] = by_position.along[a][row * groups + group];
+        }
       }
       ThetaSum sum{};
       gather_.sampler().pull_back(patch.row(row), of_item, sum);
@@ -114,9 +115,10 @@ void zero_in_parallel(void* data, int64_t bytes) {
 void clear(const Coordinates& gradient, int rank, int64_t items) {
   const auto& [grid, theta] = gradient;
   if (grid.data) zero_in_parallel(grid.data, grid.elements() * size_of(grid.dtype));
-  if (theta.data)
+  if (theta.data) {
     zero_in_parallel(theta.data,
                      items * (rank + theta.projective) * (rank + 1) * size_of(theta.dtype));
+  }
 }
 
 }  // namespace

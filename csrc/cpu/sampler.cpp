@@ -21,8 +21,9 @@ void locate_by_matrix(const Space<Real, D>& space, const Theta& theta, const Pat
     position_px.set(first_group + group,
                     source.position(geometry, output_px, [&] { return matrix; }));
   };
-  if (geometry.has_cutoff || source.input_from_output.projective)
+  if (geometry.has_cutoff || source.input_from_output.projective) {
     return space.pixels.for_each(patch, locate);
+  }
   // The same loop again, compiled with both known to be false.
   geometry.has_cutoff = source.input_from_output.projective = false;
   space.pixels.for_each(patch, locate);
@@ -112,8 +113,9 @@ struct Placement {
     }
 
     Bounds bounds = firsts;
-    if (edge_count < groups)
+    if (edge_count < groups) {
       bounds.high += (Kernel::taps - 1) * (stride[0] + stride[1] + stride[2]);
+    }
     if (edge_count) place_edges(position_px, edges, edge_count, table, bounds);
     table.all_interior = edge_count == 0;
     table.extent = {fold_lanes(bounds.low, [](auto a, auto b) { return smaller(a, b); }),

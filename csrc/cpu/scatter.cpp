@@ -13,7 +13,38 @@ namespace stnkit {
 namespace {
 
 constexpr int kWidestBlock = 16;
-constexpr int64_t kCachedElements = 64 << 10;
+constexpr int64_t kCachedElements = 64 << 10, kStackElements = 8 << 10;
+
+// How the gradient is cut into tasks. Only the slabs depend on the number of threads.
+struct Shares {
+  double taps_per_image;
+  bool by_channel, in_place;
+  int64_t width, blocks;  // channels in a block, and blocks in an image
+
+  Shares(const Image& upstream, const Image& gradient, int taps, Dtype sums) {
+    const int64_t channels = gradient.channels;
+    taps_per_image = double(upstream.batch) * upstream.pixels() * taps / gradient.batch;
+    by_channel = channels == 1 || 2 * taps_per_image < gradient.pixels();
+    in_place = by_channel && gradient.dtype == sums;
+    width = by_channel ? channels : channels <= 4 ? 4 : channels <= 8 ? 8 : kWidestBlock;
+    blocks = divide_up(channels, width);
+  }
+
+  double cycles(const Image& gradient) const {
+    const double adds = gradient.batch * taps_per_image * (by_channel ? width : 2 * blocks);
+    return adds + 0.3 * gradient.elements();
+  }
+
+  int64_t slabs(const Image& gradient, int workers) const {
+    const int64_t wholes = gradient.batch * blocks, elements = gradient.pixels() * width;
+    const int64_t for_threads =
+        shares_evenly(wholes, workers) ? 1 : divide_up<int64_t>(2 * workers, wholes);
+    if (in_place) return for_threads;
+    // Scattered points are placed again for every slab, which only a few of them can afford.
+    const double affordable = 0.25 * elements / taps_per_image;
+    return larger(for_threads, int64_t(smaller(double(elements / kCachedElements), affordable)));
+  }
+};
 
 template <class Real>
 class Scatter {
@@ -26,23 +57,17 @@ class Scatter {
       : upstream_(upstream),
         grad_input_(grad_input),
         sampler_(sampling, grad_input.dense(nullptr, grad_input.dtype, false), upstream),
-        taps_per_image_(double(upstream.batch) * upstream.pixels() * sampler_.pattern().taps /
-                        grad_input.batch),
-        by_channel_(grad_input.channels == 1 || 2 * taps_per_image_ < grad_input.pixels()),
-        in_place_(by_channel_ && grad_input.dtype == kSums),
-        width_(block_width()),
-        blocks_(divide_up(grad_input.channels, width_)),
+        shares_(upstream, grad_input, sampler_.pattern().taps, kSums),
         items_(sampling.index, upstream.batch, temporaries),
         tiling_(upstream, points_for_taps(sampler_.pattern().taps), kLanes<Real>,
                 sampling.options.source == Source::matrix,
-                items_.one_each() ? kCachedElements / 8 / (grad_input.pixels() * width_) : 1),
-        stacks_(divide_up<int64_t>(grad_input.batch, tiling_.stack())) {
-    const double adds = taps_per_image_ * (by_channel_ ? width_ : 2 * blocks_);
-    workers_ = workers_for(grad_input.batch * adds + 0.3 * grad_input.elements());
-    slab_size_ = divide_up(grad_input.pixels(), slabs_wanted());
-    slabs_ = divide_up(grad_input.pixels(), slab_size_);
-    buffer_size_ =
-        in_place_ ? 0 : round_up<int64_t>(tiling_.stack() * slab_size_ * width_, kWidestBlock);
+                items_.one_each() ? kStackElements / (grad_input.pixels() * shares_.width) : 1),
+        workers_(workers_for(shares_.cycles(grad_input))) {
+    const int64_t pixels = grad_input.pixels();
+    slab_size_ = divide_up(pixels, tiling_.stack() > 1 ? 1 : shares_.slabs(grad_input, workers_));
+    slabs_ = divide_up(pixels, slab_size_);
+    const int64_t sums = tiling_.stack() * slab_size_ * shares_.width;
+    buffer_size_ = shares_.in_place ? 0 : round_up<int64_t>(sums, kWidestBlock);
     buffers_ = temporaries.take<Scalar>(workers_ * buffer_size_);
     if (slabs_ > 1) extents_ = temporaries.take<Extent>(tiling_.size());
   }
@@ -56,34 +81,18 @@ class Scatter {
         extents_[task] = table.extent;
       });
     }
-    for_each_task(workers_, stacks_ * blocks_ * slabs_, [&](int worker, int64_t task) {
-      const int64_t begin = task % slabs_ * slab_size_,
-                    image = task / slabs_ / blocks_ * tiling_.stack();
+    const int64_t stacks = divide_up<int64_t>(grad_input_.batch, tiling_.stack());
+    for_each_task(workers_, stacks * shares_.blocks * slabs_, [&](int worker, int64_t task) {
+      const int64_t begin = task % slabs_ * slab_size_;
+      const int64_t image = task / slabs_ / shares_.blocks * tiling_.stack();
       const Extent slab{begin, smaller(begin + slab_size_, grad_input_.pixels())};
-      if (in_place_) return sum_in_place(image, slab);
-      sum_in_buffer(image, task / slabs_ % blocks_ * width_, slab,
+      if (shares_.in_place) return sum_in_place(image, slab);
+      sum_in_buffer(image, task / slabs_ % shares_.blocks * shares_.width, slab,
                     buffers_ + worker * buffer_size_);
     });
   }
 
  private:
-  int64_t block_width() const {
-    const int64_t channels = grad_input_.channels;
-    return by_channel_ ? channels : channels <= 4 ? 4 : channels <= 8 ? 8 : kWidestBlock;
-  }
-
-  int64_t slabs_wanted() const {
-    if (tiling_.stack() > 1) return 1;
-    const int64_t wholes = grad_input_.batch * blocks_, elements = grad_input_.pixels() * width_;
-    const int64_t for_threads =
-        shares_evenly(wholes, workers_) ? 1 : divide_up<int64_t>(2 * workers_, wholes);
-    // Scattered points are placed again for every slab, which only a few of them can afford.
-    const int64_t for_cache = in_place_ ? 1
-                                        : int64_t(smaller(double(elements / kCachedElements),
-                                                          0.25 * elements / taps_per_image_));
-    return larger(for_threads, for_cache);
-  }
-
   void place(const Patch& patch, TapTable<Real>& table) const {
     PatchPoints<Real> position_px;
     sampler_.locate(patch, position_px);
@@ -95,10 +104,12 @@ class Scatter {
   }
 
   // Sums made by channel keep the gradient's layout, which leaves at most a conversion to do.
-  bool sums_are_planar() const { return by_channel_ && grad_input_.channel_stride != 1; }
+  bool sums_are_planar() const { return shares_.by_channel && grad_input_.channel_stride != 1; }
 
   // From one image of a stack to the next, in the units of a table's offsets.
-  int64_t image_step() const { return grad_input_.pixels() * (sums_are_planar() ? width_ : 1); }
+  int64_t image_step() const {
+    return grad_input_.pixels() * (sums_are_planar() ? shares_.width : 1);
+  }
 
   // Calls add(patch, its taps) for each patch that touches the slab.
   template <class Add>
@@ -119,8 +130,9 @@ class Scatter {
         if (extents_ && misses(extents_[items_[at] * tiling_.patches() + number])) continue;
         const Patch patch = tiling_.patch(items_[at], number);
         place(patch, table);
-        if (!misses(table.extent))
+        if (!misses(table.extent)) {
           add(patch, SlabTaps<Real>(patch, sampler_.pattern(), table, slab));
+        }
       }
     }
   }
@@ -143,12 +155,13 @@ class Scatter {
 
   void add_by_block(int64_t image, int64_t channel, int64_t channels, Extent slab,
                     Scalar* buffer) const {
-    visit_constant<4, 8, kWidestBlock>(width_, [&](auto width) {
+    visit_constant<4, 8, kWidestBlock>(shares_.width, [&](auto width) {
       using V = Vector<Scalar, std::min<int>(width, kLanes<Real>)>;
       alignas(Real) Scalar block[kPatchPoints * width];
       // Spare channels are summed and dropped, and must not be slow subnormal numbers.
-      if (channels < width)
+      if (channels < width) {
         std::fill_n(block, tiling_.patch(0, 0).groups<Real>() * kLanes<Real> * width, 0);
+      }
       for_each_patch(image, slab, [&](const Patch& patch, const SlabTaps<Real>& taps) {
         read_patch<Real>(upstream_, patch, channel, channels, {block, kSums, width, 1, true});
         constexpr int64_t kVectors = width / kLanes<V>;
@@ -161,19 +174,21 @@ class Scatter {
   void sum_in_place(int64_t image, Extent slab) const {
     const Sheet sums = gradient_from(image, slab.begin);
     const bool one_stretch = sums.column_stride <= 1 || slabs_ == 1;
-    for (int64_t c = 0; c < (one_stretch ? 1 : width_); ++c) {
-      std::memset(sums.at(0, c).data, 0,
-                  slab.size() * (one_stretch ? images_from(image) * width_ : 1) * sizeof(Scalar));
+    for (int64_t c = 0; c < (one_stretch ? 1 : shares_.width); ++c) {
+      std::memset(
+          sums.at(0, c).data, 0,
+          slab.size() * (one_stretch ? images_from(image) * shares_.width : 1) * sizeof(Scalar));
     }
     add_by_channel(image, slab, sums);
   }
 
   void sum_in_buffer(int64_t image, int64_t channel, Extent slab, Scalar* buffer) const {
-    const int64_t channels = smaller(width_, grad_input_.channels - channel);
+    const int64_t channels = smaller(shares_.width, grad_input_.channels - channel);
     const bool planar = sums_are_planar();
-    const Sheet sums{buffer, kSums, planar ? 1 : width_, planar ? slab_size_ : 1, !by_channel_};
+    const Sheet sums{buffer, kSums, planar ? 1 : shares_.width, planar ? slab_size_ : 1,
+                     !shares_.by_channel};
     std::memset(buffer, 0, buffer_size_ * sizeof(Scalar));
-    if (by_channel_) {
+    if (shares_.by_channel) {
       add_by_channel(image, slab, sums);
     } else {
       add_by_block(image, channel, channels, slab, buffer);
@@ -193,12 +208,9 @@ class Scatter {
 
   const Image &upstream_, &grad_input_;
   Sampler<Real> sampler_;  // whose offsets count pixels
-  double taps_per_image_;
-  bool by_channel_, in_place_;
-  int64_t width_, blocks_;  // channels in a block, and blocks in an image
+  Shares shares_;
   ItemsByImage items_;
   Tiling tiling_;
-  int64_t stacks_;  // of images that are summed together; most have one each
   int workers_;
   int64_t slab_size_, slabs_, buffer_size_;
   Scalar* buffers_;

@@ -42,8 +42,9 @@ struct ThetaSum {
 
   void operator+=(const ThetaSum& other) {
     for (int row = 0; row <= kMaxRank; ++row) {
-      for (int column = 0; column <= kMaxRank; ++column)
+      for (int column = 0; column <= kMaxRank; ++column) {
         entry[row][column] += other.entry[row][column];
+      }
     }
   }
 

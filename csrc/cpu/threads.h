@@ -21,8 +21,9 @@ void run_tasks(int workers, int64_t tasks, TaskRange run, const void* context);
 template <class Run>
 void for_each_task(int workers, int64_t tasks, const Run& run) {
   const auto run_range = [](const void* context, int worker, int64_t begin, int64_t end) {
-    for (int64_t task = begin; task < end; ++task)
+    for (int64_t task = begin; task < end; ++task) {
       (*static_cast<const Run*>(context))(worker, task);
+    }
   };
   run_tasks(workers, tasks, run_range, &run);
 }
