@@ -135,6 +135,21 @@ void for_each_reader(const Walk<Real>& walk, Visit visit) {
   });
 }
 
+template <class Integer, class E>
+STN_INLINE void copy_interior(const Integer& offsets, const E* plane, int count, E* to,
+                              int64_t stride) {
+  const auto* offset = lanes_of(offsets);
+  if (count >= kLanes<Integer> && stride == 1) {
+    STN_EACH_LANE
+    for (int lane = 0; lane < kLanes<Integer>; ++lane) {
+      store_bits(to + lane, load_bits<BitsOf<E>>(plane + offset[lane]));
+    }
+  } else {
+    for (int lane = 0; lane < smaller(count, kLanes<Integer>); ++lane)
+      to[lane * stride] = plane[offset[lane]];
+  }
+}
+
 template <class Real, class E, int Run, int Taps>
 STN_APART void gather_channels(const TapReader<Real, E, Run, Taps> reader, const Patch& patch,
                                const ScalarOf<Real>* fills, E* output, int64_t point_stride,
@@ -154,7 +169,13 @@ STN_APART void gather_channels(const TapReader<Real, E, Run, Taps> reader, const
       return sums[0];
     };
     E* to = output + point * point_stride;
-    if (table.region[group] == Region::interior) {
+    if (Taps == 1 && table.region[group] == Region::interior) {
+      // A lone interior tap has weight 1.
+      for (int c = 0; c < reader.channels; ++c, to += channel_stride) {
+        copy_interior(table.first[group], reader.planes + c * reader.channel_stride, count, to,
+                      point_stride);
+      }
+    } else if (table.region[group] == Region::interior) {
       reader.interior(group, [&](int, auto read) STN_LAMBDA {
         store_some(to, weighted_sum(read), count, point_stride);
         to += channel_stride;
@@ -193,8 +214,7 @@ void copy_channel(const TapTable<Real>& table, const Patch& patch, const Bits* p
     Bits* to = output + point * stride;
     count = smaller(count, kLanes<Real>);
     if (table.region[group] == Region::interior) {
-      const auto* offset = lanes_of(table.first[group]);
-      for (int lane = 0; lane < count; ++lane) to[lane * stride] = plane[offset[lane]];
+      copy_interior(table.first[group], plane, count, to, stride);
     } else {
       const auto* offset = lanes_of(table.offset[group]);
       const auto* fills = lanes_of(table.fill_weight[group]);

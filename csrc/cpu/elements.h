@@ -117,8 +117,10 @@ STN_INLINE WordsOf<V> encode(V x) {
 }
 
 template <class E>
-using BitsOf = std::conditional_t<sizeof(E) == 1, uint8_t,
-                                  std::conditional_t<sizeof(E) == 2, uint16_t, uint32_t>>;
+using BitsOf =
+    std::conditional_t<sizeof(E) == 1, uint8_t,
+                       std::conditional_t<sizeof(E) == 2, uint16_t,
+                                          std::conditional_t<sizeof(E) == 4, uint32_t, uint64_t>>>;
 
 // As many consecutive elements as V, a scalar or a vector, has lanes.
 template <class V, class E>
