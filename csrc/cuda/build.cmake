@@ -40,4 +40,4 @@ set_source_files_properties(binding/cuda_info.cpp
 set_target_properties(cuda PROPERTIES CUDA_RUNTIME_LIBRARY Static)
 target_compile_definitions(cuda PRIVATE STNKIT_CUDA USE_CUDA)
 target_compile_options(
-  cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr -Xfatbin=-compress-all>)
+  cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-std=c++20 --expt-relaxed-constexpr -Xfatbin=-compress-all>)

@@ -64,7 +64,6 @@ struct Stencil {
     return all;
   }
 
-  template <bool kKnownInterior = false>
   STN_INLINE Offsets offsets(const Index* stride) const {
     const Integer mark = broadcast<Integer>(Index(-kOffsetLimit<Index>));
     Offsets offsets;
@@ -73,16 +72,16 @@ struct Stencil {
       STN_UNROLL
       for (int k = 0; k < K; ++k) {
         const Integer offset = axis[a].index[k] * stride[a];
-        offsets.along[a][k] = kKnownInterior ? offset : (axis[a].inside[k] ? offset : mark);
+        offsets.along[a][k] = axis[a].inside[k] ? offset : mark;
       }
     }
     return offsets;
   }
 
   // The weighted sum of read(offset), whose result may be any type that a Real scales.
-  // Offsets are added to `base` from z down to x.
-  template <int A = D - 1, class Read, class Base = Integer>
-  STN_INLINE auto gather(const Offsets& offsets, Read&& read, Base base = Base{}) const {
+  // `offsets` are Offsets, or anything of that shape that adds to `base`, from z down to x.
+  template <int A = D - 1, class Legs, class Read, class Base = Integer>
+  STN_INLINE auto gather(const Legs& offsets, Read&& read, Base base = Base{}) const {
     if constexpr (A < 0) {
       return read(base);
     } else {
@@ -102,8 +101,8 @@ struct Stencil {
   }
 
   // The derivative of gather(offsets, read) by the position along each axis.
-  template <class Read, class Base = Integer>
-  STN_INLINE PerAxis<Real, D> slopes(const Offsets& offsets, Read&& read, Base base = Base{}) const {
+  template <class Legs, class Read, class Base = Integer>
+  STN_INLINE PerAxis<Real, D> slopes(const Legs& offsets, Read&& read, Base base = Base{}) const {
     if constexpr (K == 1) {
       return {};
     } else {
@@ -146,8 +145,8 @@ struct Stencil {
     }
   }
 
-  template <int A, class Read, class Base>
-  STN_INLINE ValueAndSlopes differentiate(const Offsets& offsets, Read& read, Base base) const {
+  template <int A, class Legs, class Read, class Base>
+  STN_INLINE ValueAndSlopes differentiate(const Legs& offsets, Read& read, Base base) const {
     if constexpr (A < 0) {
       return {read(base), {}};
     } else {

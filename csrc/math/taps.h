@@ -21,6 +21,7 @@ struct Taps {
   using Mask = typename L::Mask;
   static constexpr int K = Kernel::taps;
 
+  Integer first;     // the first tap, before any rule acts on taps
   Integer index[K];  // a pixel, or Boundary::kOutside
   Mask inside[K];    // whether it is a pixel
   Real weight[K];
@@ -80,7 +81,7 @@ struct Taps {
 
  private:
   STN_INLINE void count_from(Real cell) {
-    const Integer first = L::to_integer(cell) - Kernel::before;
+    first = L::to_integer(cell) - Kernel::before;
     STN_UNROLL
     for (int k = 0; k < K; ++k) index[k] = first + k;
   }

@@ -1,0 +1,94 @@
+// The input's gradient by atomic additions: pooled per tile where that pays, and otherwise with
+// one atomic a tap. Half-precision gradients are summed in float32 and rounded once.
+#include "cuda/backward.cuh"
+#include "cuda/scatter.cuh"
+
+namespace stnkit {
+namespace {
+
+template <class Kernel, class Real, int D>
+__global__ void __launch_bounds__(kBlock)
+    direct_scatter(const __grid_constant__ Scatter<Real, D> call) {
+  using Index = IntegerOf<Real>;
+  const Tiling& tiling = call.tiling;
+  const PerAxis<Index, D> pixel[] = {tiling.first_pixel<Index, D>()};
+  const auto locator = Locator<Real, D>::of_block(call.points, tiling.item());
+  if (!tiling.holds(pixel[0])) return;
+  const PerAxis<Index, 1> place{call.upstream.offset(pixel[0])};
+  int64_t channel = tiling.first_channel() + tiling.lane();
+  int left = tiling.loads<1>();
+  Real amount[1][1];
+  read_amounts(call.upstream, tiling.item(), place, channel, left, amount);
+  const auto stencil = locator.template stencils<Kernel>(pixel)[0];
+  const auto offsets = stencil.offsets(call.sums.stride);
+  Real* image = call.image();
+  _Pragma("unroll 1") while (left > 0) {
+    Real* plane = image + channel * call.sums.channel_stride;
+    const Real own = amount[0][0];
+    read_amounts(call.upstream, tiling.item(), place, channel += tiling.lanes, --left, amount);
+    stencil.for_each(offsets, [&](Index tap, Real weight) {
+      if (tap >= 0) atomicAdd(displaced(plane, tap), weight * own);
+    });
+  }
+}
+
+struct Rounding {
+  const void* sums;
+  void* target;
+  int64_t count;
+};
+
+template <class Real, class T>
+__global__ void __launch_bounds__(kBlock) round_sums(const __grid_constant__ Rounding call) {
+  constexpr int kEach = 8;
+  const int64_t first = int64_t(blockIdx.x) * kBlock * kEach + threadIdx.x;
+  Real sums[kEach];
+  STN_UNROLL
+  for (int i = 0; i < kEach; ++i) {
+    sums[i] = static_cast<const Real*>(call.sums)[smaller(first + i * kBlock, call.count - 1)];
+  }
+  STN_UNROLL
+  for (int i = 0; i < kEach; ++i) {
+    if (first + i * kBlock < call.count)
+      static_cast<T*>(call.target)[first + i * kBlock] = to_element<T>(sums[i]);
+  }
+}
+
+template <class Real>
+void scatter(const Sampling& sampling, const Image& upstream, const Image& sums,
+             const Launch& launch) {
+  if (pooling_pays(sampling, upstream, sums))
+    return pooled_scatter(sampling, upstream, sums, launch);
+  const bool few_points = upstream.batch * upstream.pixels() < resident_threads();
+  TilingWish wish;
+  if (sums.is_channels_last()) wish.lanes = smaller(kWarp, 1 << bits_for(sums.channels));
+  wish.group_channels = wish.lanes * (few_points ? 2 : 8);
+  visit_stencil(sampling, [&]<class Kernel, int D>(Kernel, Constant<D>) {
+    enqueue_tiled(direct_scatter<Kernel, Real, D>, launch,
+                  Scatter<Real, D>::of(sampling, upstream, sums, wish));
+  });
+}
+
+}  // namespace
+
+Work plan_atomic_scatter(const Sampling& sampling, const Image& upstream, const Image& gradient,
+                         Launch& launch) {
+  const Dtype dtype = sampling.wide ? Dtype::float64 : Dtype::float32;
+  const int64_t count = gradient.elements(), bytes = count * size_of(dtype);
+  Image sums = gradient;
+  sums.dtype = dtype;
+  if (dtype != gradient.dtype) sums.data = launch.scratch.take<std::byte>(bytes);
+  return [=, &launch] {
+    check(cudaMemsetAsync(sums.data, 0, bytes, stream_of(launch)));
+    visit_precision(sampling.wide, [&]<class Real>(Real) {
+      scatter<Real>(sampling, upstream, sums, launch);
+      if (dtype == gradient.dtype) return;
+      visit_element(gradient.dtype, [&]<class T>(T) {
+        enqueue(round_sums<Real, T>, blocks_for(divide_up<int64_t>(count, 8)), kBlock, launch,
+                Rounding{sums.data, gradient.data, count});
+      });
+    });
+  };
+}
+
+}  // namespace stnkit

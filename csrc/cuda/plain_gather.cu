@@ -1,0 +1,91 @@
+// The forward pass of plain calls, and the test for them.
+#include "cuda/plain.cuh"
+
+namespace stnkit {
+namespace {
+
+template <class T, class Kernel, int D, bool kMatrix, int C, bool kRows, int P>
+__global__ void __launch_bounds__(kBlock, C* kTaps<Kernel, D> > 48 ? 3 : 4)
+    gather_kernel(const __grid_constant__ PlainCall<D> call) {
+  PlainThread<Kernel, D, kMatrix, kRows, P> thread(call);
+  const auto input =
+      thread.template first_channel<T>(call.input, checked_image(call.index, thread.item));
+  const auto output = thread.template first_channel<T>(call.output, thread.item);
+  const auto point = thread.advance();
+
+  Sums<float, 1> total[P][C];
+  STN_UNROLL
+  for (int p = 0; p < P; ++p) {
+    thread.with_stencil(point[p], [&](const auto& stencil, const auto& taps) {
+      // An undefined point has no taps. Adding -0 changes nothing, not even a zero's sign.
+      const Sums<float, 1> undefined{sizeof(T) > 1 && stencil.undefined() ? NAN : -0.0f};
+      STN_UNROLL
+      for (int c = 0; c < C; ++c) {
+        const auto plane = input + c * call.input.channel_stride;
+        total[p][c] = stencil.gather(
+            taps.offsets, [&](auto tap) { return plane.template read<float>(tap, is_inside(tap)); },
+            taps.base);
+        total[p][c] += undefined;
+      }
+    });
+  }
+  STN_UNROLL
+  for (int p = 0; p < P; ++p) {
+    if (!point[p].live) continue;
+    STN_UNROLL
+    for (int c = 0; c < C; ++c)
+      output.write(call.output.offset(point[p].pixel) + c * int(call.output.channel_stride),
+                   total[p][c]);
+  }
+}
+
+bool has_plain_coordinates(const Sampling& sampling) {
+  const auto& [grid, theta] = sampling.coordinates;
+  if (theta.data) {
+    return theta.dtype == Dtype::float32 && !theta.projective && theta.column_stride == 1 &&
+           theta.row_stride == sampling.rank + 1;
+  }
+  const bool aligned_pairs =
+      (reinterpret_cast<uintptr_t>(grid.data) | grid.batch_stride * 4) % 8 == 0;
+  return grid.dtype == Dtype::float32 && sampling.options.source != Source::displacement &&
+         grid.channel_stride == 1 && (sampling.rank == 3 || aligned_pairs) &&
+         std::ranges::equal(grid.stride, grid.dense(nullptr, grid.dtype, true).stride);
+}
+
+}  // namespace
+
+bool reads_in_rows(const Sampling& sampling, const Image& input) {
+  const Filter filter = sampling.options.filter;
+  const bool reflects = std::ranges::count(sampling.options.padding, Padding::reflection);
+  return input.stride[0] == 1 &&
+         (filter == Filter::bicubic || (filter == Filter::bilinear && !reflects));
+}
+
+bool is_plain(const Sampling& sampling, const Image& input, const Image& output) {
+  const int rank = sampling.rank, taps = taps_of(sampling);
+  const bool compiled = reads_in_rows(sampling, input)
+                            ? rank > 1 && taps <= 16
+                            : rank == 2 && taps <= 4 && input.channels <= 4;
+  // Tiles must not be mostly overhang, and the blocks of an item must fit one launch.
+  const bool tiles = output.size[0] >= 8 && output.size[rank - 1] >= 4 && output.size[1] <= 65535 &&
+                     output.size[2] * output.channels <= 65535;
+  return compiled && tiles && !sampling.wide && (input.channels <= 3 || input.channels % 4 == 0) &&
+         output.channel_stride < kOffsetLimit<int32_t> &&
+         !(has_channel_vectors(input) && input.channels > 1) && has_common_rules(sampling) &&
+         has_plain_coordinates(sampling);
+}
+
+void plain_gather(const Sampling& sampling, const Image& input, const Image& output,
+                  const Launch& launch) {
+  visit_plain(
+      sampling, input, reads_in_rows(sampling, input),
+      [&]<class T, class Kernel, int D, bool kMatrix, int C, bool kRows>(
+          T, Kernel, Constant<D>, Constant<kMatrix>, Constant<C>, Constant<kRows>) {
+        // As many loads in flight as the registers hold.
+        constexpr int loads = C * kTaps<Kernel, D>, P = loads <= 8 ? 4 : loads <= 48 ? 2 : 1;
+        enqueue_plain(gather_kernel<T, Kernel, D, kMatrix, C, kRows, P>, output.batch, launch,
+                      PlainCall<D>::of(sampling, input, output, P, 1, C));
+      });
+}
+
+}  // namespace stnkit

@@ -1,0 +1,150 @@
+// What the resize kernels share: the dense target seen as a list of rows along x.
+//
+// A row holds one channel of a planar target, or all the channels of a channels-last one. Rows are
+// numbered across y, z, planes and the batch alike, so that a block is as well filled by thousands
+// of tiny planes as by one large image.
+#pragma once
+
+#include "cuda/elements.cuh"
+
+namespace stnkit {
+
+// The source rows that a target row sums.
+template <class Real>
+struct alignas(16) Row {
+  int64_t source;  // the offset of the first
+  const Real* y_weights;
+  const Real* z_weights;
+  int y_count, z_count;
+  int64_t y, y_first;
+};
+
+struct Rows {
+  Bands bands[kMaxRank];
+  int rank;
+  Image source, target;
+  int64_t channels;  // in a row
+  int64_t planes;    // in an item
+  int64_t count, length;
+
+  static Rows of(const Bands (&bands)[kMaxRank], int rank, const Image& source,
+                 const Image& target) {
+    const int64_t channels = target.channel_stride == 1 ? target.channels : 1;
+    const int64_t length = target.size[0] * channels;
+    checked_count(larger(bands[1].width, bands[2].width));
+    return {
+        {bands[0], bands[1], bands[2]}, rank,  source, target, channels, target.channels / channels,
+        target.elements() / length,     length};
+  }
+
+  template <class Real>
+  STN_DEVICE Row<Real> at(int64_t number) const {
+    const int64_t y = peel(number, target.size[1]), z = rank > 2 ? peel(number, target.size[2]) : 0;
+    const int64_t plane = peel(number, planes);
+    const Span along_y = rank > 1 ? bands[1].span(y) : Span{0, 1};
+    const Span along_z = rank > 2 ? bands[2].span(z) : Span{0, 1};
+    return {number * source.batch_stride + plane * source.channel_stride +
+                along_y.first * source.stride[1] + along_z.first * source.stride[2],
+            rank > 1 ? bands[1].row_weights<Real>(y) : nullptr,
+            rank > 2 ? bands[2].row_weights<Real>(z) : nullptr,
+            int(along_y.count),
+            int(along_z.count),
+            y,
+            along_y.first};
+  }
+};
+
+// The weighted sum down the source rows of `row`, of the W elements at `column`.
+template <int D, class Real, int W, class T>
+STN_DEVICE Sums<Real, W> sum_column(const Rows& rows, const Row<Real>& row, Pixels<T> column) {
+  constexpr int kInFlight = 4;
+  constexpr int64_t kHere = 0;
+  column = column + row.source;
+  if constexpr (D == 1) return column.template read<Real, W>(kHere);
+  Sums<Real, W> total{};
+  _Pragma("unroll 1") for (int z = 0; z < (D > 2 ? row.z_count : 1); ++z) {
+    const Real z_weight = D > 2 ? __ldg(row.z_weights + z) : 1;
+    auto from = column + z * rows.source.stride[2];
+    const Real* weights = row.y_weights;
+    const auto add = [&]<int N>(Constant<N>) {
+      Sums<Real, W> value[N];
+      STN_UNROLL
+      for (int k = 0; k < N; ++k, from = from + rows.source.stride[1])
+        value[k] = from.template read<Real, W>(kHere);
+      STN_UNROLL
+      for (int k = 0; k < N; ++k) total += (z_weight * __ldg(weights + k)) * value[k];
+      weights += N;
+    };
+    int left = row.y_count;
+    _Pragma("unroll 1") for (; left >= kInFlight; left -= kInFlight) add(Constant<kInFlight>{});
+    if (left == 2) {
+      add(Constant<2>{});
+    } else if (left == 3) {
+      add(Constant<3>{});
+    } else if (left == 1) {
+      add(Constant<1>{});
+    }
+  }
+  return total;
+}
+
+// Neighbouring rows sum mostly the same source rows. For each group of N that lies in one plane,
+// this gives how many source rows it sums, and each one's weight in the N rows. A count of -1
+// marks a group whose rows must be summed one by one.
+template <class Real, int N>
+STN_DEVICE void share_source_rows(const Row<Real>* tile, int groups, const Divisor& reach,
+                                  int* counts, Pack<Real, N>* weights) {
+  for (int i = threadIdx.x; i < groups * reach.value * N; i += kBlock) {
+    int group = i / N;
+    const int source_row = reach.peel(group);
+    const Row<Real>&first = tile[group * N], &own = tile[group * N + i % N],
+          &last = tile[group * N + N - 1];
+    const int64_t k = first.y_first + source_row - own.y_first;
+    weights[i / N].lane[i % N] =
+        own.y_weights && k >= 0 && k < own.y_count ? __ldg(own.y_weights + k) : 0;
+    if (source_row > 0 || i % N > 0) continue;
+    const int64_t count = last.y_first + last.y_count - first.y_first;
+    counts[group] = last.y - first.y == N - 1 && count >= 0 && count <= reach.value ? count : -1;
+  }
+}
+
+// sum_column for such a group, which loads each source row once. The result is (W, N).
+template <int D, int W, class Real, int N, class T>
+STN_DEVICE auto sum_shared_column(const Rows& rows, const Row<Real>& first, int count,
+                                  const Pack<Real, N>* weights, Pixels<T> column) {
+  constexpr int kInFlight = 4;
+  // Neighbouring groups walk in opposite directions, so that they come to the rows that they have
+  // in common at the same time, and those are fetched from memory once.
+  const int direction = first.y / N % 2 ? -1 : 1, start = direction > 0 ? 0 : count - 1;
+  const int64_t stride = direction * rows.source.stride[1];
+  PerAxis<Pack<Real, N>, W> total{};
+  _Pragma("unroll 1") for (int z = 0; z < (D > 2 ? first.z_count : 1); ++z) {
+    const Real z_weight = D > 2 ? __ldg(first.z_weights + z) : 1;
+    auto from = column + (first.source + z * rows.source.stride[2] + start * rows.source.stride[1]);
+    _Pragma("unroll 1") for (int done = 0; done < count; done += kInFlight) {
+      Sums<Real, W> value[kInFlight];
+      STN_UNROLL
+      for (int k = 0; k < kInFlight; ++k, from = from + stride) {
+        value[k] = from.template read<Real, W>(int64_t(0), done + k < count);
+      }
+      STN_UNROLL
+      for (int k = 0; k < kInFlight; ++k) {
+        if (done + k >= count) break;
+        const Pack<Real, N> weight = weights[start + direction * (done + k)];
+        STN_UNROLL
+        for (int i = 0; i < N * W; ++i) {
+          // A source row outside a row's band must not hand it a NaN.
+          if (weight.lane[i / W] != 0)
+            total[i % W].lane[i / W] += z_weight * weight.lane[i / W] * value[k].lane[i % W];
+        }
+      }
+    }
+  }
+  return total;
+}
+
+// For bands that only copy, in any dtype.
+void copy_rows(const Bands (&bands)[kMaxRank], int rank, const Image& source, const Image& target,
+               const Launch& launch);
+
+}  // namespace stnkit

@@ -1,0 +1,129 @@
+// Launching, and small tools that every kernel uses.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+#include "dispatch.h"
+
+#define STN_DEVICE __device__ __forceinline__
+
+namespace stnkit {
+
+inline constexpr int kWarp = 32;
+inline constexpr int kBlock = 256;
+inline constexpr unsigned kWholeWarp = 0xffffffff;
+inline constexpr int kVectorBytes = 16;
+
+inline void check(cudaError_t status) {
+  if (status == cudaSuccess) return;
+  std::string message = std::string("CUDA error in stnkit: ") + cudaGetErrorString(status);
+  if (status == cudaErrorNoKernelImageForDevice) {
+    message += ". Rebuild stnkit with this GPU visible, or name it in TORCH_CUDA_ARCH_LIST";
+  } else if (status == cudaErrorInsufficientDriver || status == cudaErrorUnsupportedPtxVersion) {
+    message += ". stnkit was built with a CUDA toolkit newer than the driver supports";
+  }
+  throw std::runtime_error(message);
+}
+
+inline cudaStream_t stream_of(const Launch& launch) {
+  return static_cast<cudaStream_t>(launch.stream);
+}
+
+template <class Arguments>
+void enqueue(void (*kernel)(Arguments), dim3 blocks, int threads, const Launch& launch,
+             const Arguments& arguments, size_t shared_bytes = 0) {
+  void* pointers[] = {const_cast<Arguments*>(&arguments)};
+  check(cudaLaunchKernel(reinterpret_cast<const void*>(kernel), blocks, threads, pointers,
+                         shared_bytes, stream_of(launch)));
+}
+
+inline unsigned checked_count(int64_t count) {
+  if (count > INT32_MAX) throw std::invalid_argument("the tensor is too large for one launch");
+  return unsigned(count);
+}
+
+inline unsigned blocks_for(int64_t threads) {
+  return checked_count(divide_up<int64_t>(threads, kBlock));
+}
+
+STN_DEVICE int64_t thread_in_grid() { return int64_t(blockIdx.x) * blockDim.x + threadIdx.x; }
+
+// About how many threads the current GPU runs at once.
+inline int64_t resident_threads() {
+  int device, processors;
+  check(cudaGetDevice(&device));
+  check(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, device));
+  return processors * 1024;
+}
+
+// The bits needed to number `count` things.
+inline int bits_for(int64_t count) {
+  int bits = 0;
+  while ((int64_t(1) << bits) < count) ++bits;
+  return bits;
+}
+
+// Division of numbers below 2^31 by a multiplication (Granlund and Montgomery, 1994).
+struct Divisor {
+  uint32_t value, multiplier, shift;
+
+  static Divisor of(int64_t value) {
+    const int shift = bits_for(value);
+    const uint64_t multiplier = (((uint64_t(1) << shift) - value) << 32) / value + 1;
+    return {uint32_t(value), uint32_t(multiplier), uint32_t(shift)};
+  }
+
+  // Returns n % value, and leaves the quotient in n.
+  STN_DEVICE int peel(int& n) const {
+    const int quotient = (__umulhi(n, multiplier) + n) >> shift, remainder = n - quotient * value;
+    n = quotient;
+    return remainder;
+  }
+};
+
+STN_DEVICE int64_t peel(int64_t& n, int64_t divisor) {
+  const int64_t quotient = n / divisor, remainder = n - quotient * divisor;
+  n = quotient;
+  return remainder;
+}
+
+// {make(0), ..., make(N - 1)}, for types with no default constructor.
+template <int N, class Make>
+STN_DEVICE auto generate(Make make) {
+  return [&]<int... I>(std::integer_sequence<int, I...>) {
+    return PerAxis<decltype(make(0)), N>{{make(I)...}};
+  }(std::make_integer_sequence<int, N>{});
+}
+
+// The sum over each aligned group of `lanes` threads of a warp, in all of them.
+template <class Real>
+STN_DEVICE Real sum_over_lanes(Real value, int lanes = kWarp) {
+  for (int distance = lanes / 2; distance > 0; distance /= 2) {
+    value += __shfl_xor_sync(kWholeWarp, value, distance);
+  }
+  return value;
+}
+
+// Sums each of `values` over the block, in a fixed order. Thread i < N gets the sum of values[i].
+template <int N, class Real>
+STN_DEVICE Real sum_over_block(const Real* values, int count = N) {
+  __shared__ Real of_warp[kBlock / kWarp][N];
+  STN_UNROLL
+  for (int i = 0; i < N; ++i) {
+    if (i >= count) break;
+    const Real sum = sum_over_lanes(values[i]);
+    if (threadIdx.x % kWarp == 0) of_warp[threadIdx.x / kWarp][i] = sum;
+  }
+  __syncthreads();
+  Real total = 0;
+  if (threadIdx.x < count) {
+    for (int warp = 0; warp < blockDim.x / kWarp; ++warp) total += of_warp[warp][threadIdx.x];
+  }
+  return total;
+}
+
+}  // namespace stnkit

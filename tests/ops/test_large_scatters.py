@@ -1,0 +1,103 @@
+"""CUDA pools taps per tile, or files points by cell, only when a call is large enough to gain."""
+
+import math
+
+import pytest
+import torch
+
+from stnkit import functional, reference
+
+from .cases import Case
+from .checks import Oracle, assert_rounded_once, output_and_gradients
+from .tables import over
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+_POOLED = Case("warp", (3, 3, 120, 132), (150, 141), dtype=torch.float32)
+_FILED = Case("grid_sample", (4, 32, 130, 120), (131, 128), motion="flow", dtype=torch.float32)
+_CASES = [
+    _POOLED,
+    _POOLED.but(shape=(3, 3, 120, 131), op="grid_sample", motion="flow"),
+    _POOLED.but(shape=(9, 1, 120, 132), dtype=torch.bfloat16).with_options(padding_mode="border"),
+    _POOLED.but(shape=(2, 8, 120, 132)).with_options(mode="bicubic", padding_mode="reflection"),
+    _POOLED.but(shape=(2, 7, 120, 132), motion="projective"),
+    _POOLED.but(layout="channels_last").with_options(padding_mode="cutoff"),
+    _POOLED.but(shape=(3, 3, 400, 420), op="grid_sample", motion="random"),
+    _POOLED.but(motion="zoom_in", index=(2, 0, 0, 2)),
+    _POOLED.but(motion="collapsed").with_options(mode="bicubic"),
+    _POOLED.but(shape=(2, 4, 300, 332)),
+    _POOLED.but(shape=(2, 3, 20, 24, 28), size=(21, 30, 26)),
+    _POOLED.but(shape=(1, 2, 20, 24, 27), size=(21, 20, 26)).with_options(mode="bicubic"),
+    _POOLED.but(shape=(8, 5, 900), size=(7001,)),
+    _FILED,
+    _FILED.but(layout="channels_last", dtype=torch.float16).with_options(padding_mode="circular"),
+    _FILED.but(layout="channels_last", op="warp", motion="collapsed"),
+    _FILED.but(op="warp", motion="affine", index=(3, 1, 1, 0)).with_options(padding_mode="border"),
+    _FILED.but(size=(4200, 4), motion="random"),
+    _FILED.but(shape=(1, 37, 130, 120)).with_options(mode="bicubic", padding_mode="reflection"),
+]
+
+
+def _exact_results(case, tensors, upstream):
+    doubles = [tensor.double() for tensor in tensors]
+    results = output_and_gradients(case.function(reference, "cuda"), doubles, upstream)
+    return [result.cpu() for result in results]
+
+
+def _image_gradients(case, tensors, upstream):
+    ours = output_and_gradients(case.function(functional, "cuda"), tensors, upstream)[1]
+    return ours.cpu(), _exact_results(case, tensors, upstream)[1]
+
+
+def _dilated(mask):
+    pool = (torch.max_pool1d, torch.max_pool2d, torch.max_pool3d)[mask.dim() - 3]
+    return pool(mask.float(), 3, 1, 1).bool()
+
+
+@over(_CASES)
+def test_matches_reference_on_cuda(case):
+    oracle = Oracle(case)
+    oracle.check(torch.device("cuda"), tuple(oracle.gradients))
+
+
+@pytest.mark.parametrize("value", [math.nan, math.inf, 1e12])
+@over([case for case in _CASES if case.dtype == torch.float32])
+def test_an_outlier_spoils_only_its_own_taps_on_cuda(case, value):
+    tensors = list(case.tensors("cuda").values())
+    upstream = 1e-12 * case.noise("upstream", (case.batch, case.shape[1], *case.size), case.dtype)
+    outlier = torch.zeros_like(upstream)
+    outlier[(0, 1, *(length // 2 for length in case.size))] = 1
+    reached = _exact_results(case, tensors, outlier)[1] != 0
+    exact = _exact_results(case, tensors, upstream)[1]
+    ours, _ = _image_gradients(case, tensors, torch.where(outlier > 0, value, upstream))
+    assert not (ours[reached].abs() < 1e-6).any()
+    # Where a position rounds across a pixel's centre, the outlier reaches one pixel further.
+    clear = ~_dilated(reached)
+    assert_rounded_once(ours[clear], exact[clear], _noise(case))
+
+
+@over([case for case in _CASES if case.op == "grid_sample"], sanitize_every=1)
+def test_wild_coordinates_on_cuda(case):
+    image, grid = case.tensors("cuda").values()
+    wild = torch.tensor([math.nan, math.inf, -math.inf, 1e30, -1e30], device="cuda")
+    if case.options.get("padding_mode") in ("reflection", "circular"):
+        wild = wild[:3]  # float32 cannot say where a huge coordinate wraps to
+    places = grid.view(-1)[::97]
+    places.copy_(wild[torch.arange(len(places)) % len(wild)])
+    upstream = case.noise("upstream", (case.batch, case.shape[1], *case.size), case.dtype)
+    assert_rounded_once(*_image_gradients(case, [image, grid], upstream), _noise(case))
+
+
+@over([_POOLED, _CASES[3], _CASES[5], _CASES[10], _CASES[15]], sanitize_every=1)
+def test_gradient_is_the_transpose_on_cuda(case):
+    image, theta = case.tensors("cuda").values()
+    upstream = case.noise("upstream", (case.batch, case.shape[1], *case.size), case.dtype).cuda()
+    function = case.function(functional, "cuda")
+    output, gradient, _ = output_and_gradients(function, [image, theta], upstream)
+    terms = output.double() * upstream
+    assert (terms.sum() - (gradient.double() * image).sum()).abs() < 1e-6 * terms.abs().sum()
+
+
+def _noise(case):
+    """float32 sums, and positions that are good to a few units in their last place."""
+    return torch.finfo(torch.float32).eps * (30 + 4 * max(case.shape[2:]))
