@@ -61,7 +61,7 @@ class AffineGrid(Primitive):
     tensor_count = 1
 
     def allocate(self, theta: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
-        return theta.new_empty((theta.shape[0], *size, len(size)))
+        return theta.new_empty(theta.shape[0], *size, len(size))
 
     def run(self, theta: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
         grid = self.allocate(theta, size, align_corners)

@@ -23,7 +23,7 @@ def new_image(like: Tensor, batch: int, size: Sequence[int], channels_last: bool
     """An uninitialised image with the channels, dtype and device of `like`."""
     shape = (batch, like.shape[1], *size)
     if not channels_last:
-        return like.new_empty(shape)
+        return like.new_empty(*shape)
     order = (0, *range(2, len(shape)), 1)
     return torch.empty_permuted(shape, order, dtype=like.dtype, device=like.device)
 

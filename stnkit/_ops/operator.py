@@ -21,23 +21,8 @@ from stnkit._ops.library import fragment
 Tensors = Sequence[Tensor | None]
 
 
-def _is_ordinary(tensor: Tensor) -> bool:
-    kind = type(tensor)
-    return (
-        (kind is Tensor or kind is torch.nn.Parameter)
-        and not tensor.is_meta
-        and not _C._functorch.is_legacy_batchedtensor(tensor)
-    )
-
-
-def _is_watched() -> bool:
-    """Whether a tracer, a transform or a dispatch mode needs to see the operator."""
-    return bool(
-        _C._are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-        or _C._len_torch_dispatch_stack()
-        or _C._is_tracing()
-    )
+_ORDINARY = (Tensor, torch.nn.Parameter)
+_is_legacy_batched = _C._functorch.is_legacy_batchedtensor
 
 
 class Operator(ABC):
@@ -56,12 +41,19 @@ class Operator(ABC):
         fragment.impl(self.name, self.autograd_kernel, "Autograd", with_keyset=True)
 
     def __call__(self, *arguments: Any) -> Any:
-        if torch.compiler.is_compiling() or _is_watched():
+        # A tracer, a transform, a dispatch mode or a tensor subclass needs to see the operator.
+        if (
+            torch.compiler.is_compiling()
+            or _C._are_functorch_transforms_active()
+            or forward_ad._current_level >= 0
+            or _C._len_torch_dispatch_stack()
+            or _C._is_tracing()
+        ):
             return self.op(*arguments)
         requires_grad = False
         for tensor in arguments[: self.tensor_count]:
             if tensor is not None:
-                if not _is_ordinary(tensor):
+                if type(tensor) not in _ORDINARY or tensor.is_meta or _is_legacy_batched(tensor):
                     return self.op(*arguments)
                 requires_grad |= tensor.requires_grad
         if requires_grad and torch.is_grad_enabled():

@@ -15,7 +15,7 @@ _resize_into = torch.ops.stnkit.resize_into.default
 
 # Building the bands can take as long as a small resize, so those of recent sizes are kept.
 _MOST_TABLES = 64
-_LARGEST_TABLE_BYTES = 1 << 18
+_LARGEST_TABLE_BYTES = 1 << 20
 _tables: dict[Hashable, Tensor] = {}
 
 

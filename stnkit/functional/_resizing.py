@@ -1,7 +1,7 @@
 """Changing the size of images."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from numbers import Real
 from typing import Any
 
@@ -11,7 +11,7 @@ from torch import Tensor
 from stnkit._ops.memory import is_channels_last
 from stnkit._ops.resize import encode
 from stnkit._ops.resize import resize as resize_operator
-from stnkit.functional import _names
+from stnkit.functional import _names, _shortcuts
 from stnkit.functional._arguments import (
     SizeLike,
     is_scalar,
@@ -54,11 +54,16 @@ def resize(
         >>> resize(torch.tensor([0.0, 7.0, 0.0, 7.0]), (2,))
         tensor([3., 4.])
     """
+    settings = (size, mode, scale_factor, antialias, align_corners)
+    key, known = _shortcuts.look_up(input, input, "resize", *settings)
+    if known:
+        return _run(input, *known)
+
     mode = _names.resize_mode(mode)
     if align_corners and mode in _UNFILTERED:
         raise ValueError(f"align_corners needs an interpolating mode, got mode={mode!r}")
     lengths, factors = _new_size(input, size, scale_factor)
-    return _resize(input, lengths, factors, mode, antialias, align_corners)
+    return _resize(input, lengths, factors, mode, antialias, align_corners, key)
 
 
 def interpolate(
@@ -79,6 +84,11 @@ def interpolate(
         >>> interpolate(torch.tensor([[[1.0, 2.0]]]), scale_factor=2)
         tensor([[[1., 1., 2., 2.]]])
     """
+    settings = (size, scale_factor, mode, align_corners, recompute_scale_factor, antialias)
+    key, known = _shortcuts.look_up(input, input, "interpolate", *settings)
+    if known:
+        return _run(input, *known)
+
     mode = _names.resize_mode(mode)
     if mode in _UNFILTERED and (align_corners is not None or antialias):
         option = "antialias" if antialias else "align_corners"
@@ -92,7 +102,7 @@ def interpolate(
             f"input (N, C, *spatial), got {len(lengths)} axes for {tuple(input.shape)}"
         )
     factors = None if recompute_scale_factor else factors
-    return _resize(input, lengths, factors, mode, antialias, bool(align_corners))
+    return _resize(input, lengths, factors, mode, antialias, bool(align_corners), key)
 
 
 def _new_size(
@@ -133,6 +143,7 @@ def _resize(
     mode: str,
     antialias: bool,
     align_corners: bool,
+    key: Hashable,
 ) -> Tensor:
     require_image(input, mode)
     output: Tensor
@@ -153,5 +164,13 @@ def _resize(
         image = input.reshape(math.prod(leading[:-1]), channels, *input.shape[-rank:])
     steps = (0.0,) * rank if factors is None else tuple([1 / f for f in factors[::-1]])
     options = encode(mode, antialias, align_corners)
-    output = resize_operator(image, lengths, steps, options, is_channels_last(image))
-    return output if image is input else output.reshape(*input.shape[:-rank], *lengths)
+    output = _run(image, lengths, steps, options)
+    if image is not input:
+        return output.reshape(*input.shape[:-rank], *lengths)
+    _shortcuts.remember(key, lengths, steps, options)
+    return output
+
+
+def _run(image: Tensor, *settings: Sequence[float]) -> Tensor:
+    output: Tensor = resize_operator(image, *settings, is_channels_last(image))
+    return output

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from stnkit._ops.sample import sample
 from stnkit._ops.sampling_options import encode
-from stnkit.functional import _batching, _names
+from stnkit.functional import _batching, _names, _shortcuts
 from stnkit.functional._arguments import (
     FillLike,
     SizeLike,
@@ -57,6 +57,14 @@ def grid_sample(
         >>> grid_sample(image, torch.tensor([[0.5, 1.0]]), coordinates="pixel")
         tensor([[2.5000]])
     """
+    output: Tensor
+    settings = (mode, padding_mode, align_corners, index, fill, coordinates, antialias)
+    key, known = _shortcuts.look_up(input, grid, "grid_sample", *settings)
+    if known:
+        output = sample(input, grid, None, None, *known)
+        return output
+
+    given = grid
     mode = _names.sampling_mode(mode, antialias)
     coordinates = _names.grid_units(coordinates)
     rank = _batching.rank_of_grid(grid)
@@ -71,7 +79,6 @@ def grid_sample(
         )
     fills = fill_per_channel(fill, input, paddings)
 
-    output: Tensor
     if plain := substitute_for_kernels(input):
         output = plain.grid_sample(
             *(input, grid, mode, paddings, bool(align_corners)),
@@ -83,6 +90,8 @@ def grid_sample(
         options = encode(mode, coordinates, bool(align_corners), paddings)
         if len(points) == rank:
             output = sample(input, grid, index, fills, points, options)
+            if grid is given and fills is None:
+                _shortcuts.remember(key, points, options)
         else:
             size = _batching.as_spatial(points, rank)
             grid = grid.reshape(grid.shape[0], *size, rank)
@@ -121,6 +130,14 @@ def warp(
         >>> warp(torch.tensor([[[1.0, 2.0, 3.0]]]), mirror)
         tensor([[[3., 2., 1.]]])
     """
+    output: Tensor
+    settings = (size, mode, padding_mode, align_corners, index, fill, antialias)
+    key, known = _shortcuts.look_up(input, theta, "warp", *settings)
+    if known:
+        output = sample(input, theta, None, None, *known)
+        return output
+
+    given = theta
     mode = _names.sampling_mode(mode, antialias)
     rank = rank_of_theta(theta)
     paddings = _names.paddings(padding_mode, rank)
@@ -128,7 +145,6 @@ def warp(
     lengths = input.shape[2:] if size is None else spatial_size(size, rank)
     fills = fill_per_channel(fill, input, paddings)
 
-    output: Tensor
     if plain := substitute_for_kernels(input):
         output = plain.warp(
             *(input, theta, tuple(lengths), mode, paddings, bool(align_corners)),
@@ -138,6 +154,8 @@ def warp(
     else:
         options = encode(mode, "matrix", bool(align_corners), paddings)
         output = sample(input, theta, index, fills, lengths, options)
+        if theta is given and fills is None:
+            _shortcuts.remember(key, lengths, options)
     return output if batched else output.squeeze(0)
 
 
