@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from stnkit._ops.library import kernel
 from stnkit._ops.memory import launch
 from stnkit._ops.operator import Fused, Primitive, Tensors, stacked
 
-_affine_grid_into = torch.ops.stnkit.affine_grid_into.default
-_affine_grid_backward_into = torch.ops.stnkit.affine_grid_backward_into.default
+_affine_grid_into = kernel("affine_grid_into")
+_affine_grid_backward_into = kernel("affine_grid_backward_into")
 
 
 class _Map:

@@ -1,6 +1,7 @@
 """Finds and loads the compiled kernels."""
 
 import os
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NoReturn
@@ -8,14 +9,6 @@ from typing import Any, NoReturn
 import torch
 
 _INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
-_KERNELS = (
-    "sample_into",
-    "sample_backward_into",
-    "affine_grid_into",
-    "affine_grid_backward_into",
-    "resize_bands_into",
-    "resize_into",
-)
 
 fragment = torch.library.Library("stnkit", "FRAGMENT")
 
@@ -70,14 +63,21 @@ def _refuse_cuda(*_: Any) -> NoReturn:
 
 instruction_set = _load_cpu()
 cuda_failure = _load_cuda()
-if cuda_failure:
-    for _kernel in _KERNELS:
-        fragment.impl(_kernel, _refuse_cuda, "CUDA")
 
 FILTERS, PADDINGS, SOURCES = (
     {name.replace("_", "-"): number for number, name in enumerate(names.split(", "))}
     for names in torch.ops.stnkit.option_names().split(";")
 )
+
+
+def kernel(name: str) -> Callable[..., int]:
+    """The quickest way to call one of the kernels in csrc/binding/schemas.cpp."""
+    # The operators built on a kernel see to its derivatives.
+    fragment.impl(name, torch.library.fallthrough_kernel, "Autograd")
+    if cuda_failure:
+        fragment.impl(name, _refuse_cuda, "CUDA")
+    call: Callable[..., int] = getattr(torch.ops.stnkit, name).default._op
+    return call
 
 
 def build_info() -> dict[str, str]:

@@ -21,9 +21,9 @@ def in_layout(image: Tensor, channels_last: bool) -> Tensor:
 
 def new_image(like: Tensor, batch: int, size: Sequence[int], channels_last: bool) -> Tensor:
     """An uninitialised image with the channels, dtype and device of `like`."""
-    shape = (batch, like.shape[1], *size)
     if not channels_last:
-        return like.new_empty(*shape)
+        return like.new_empty(batch, like.shape[1], *size)
+    shape = (batch, like.shape[1], *size)
     order = (0, *range(2, len(shape)), 1)
     return torch.empty_permuted(shape, order, dtype=like.dtype, device=like.device)
 

@@ -31,8 +31,12 @@ class Operator(ABC):
     name: ClassVar[str]
     signature: ClassVar[str]
     tensor_count: ClassVar[int]
+    # The two eager routes are attributes, since a method that hands on costs a microsecond.
+    record: Callable[..., Any]  # gives the results an autograd history
+    run_eagerly: Callable[..., Any]  # `run`, where no compiler owns the memory that it allocates
 
     def __init__(self) -> None:
+        self.run_eagerly = self.run
         fragment.define(self.name + self.signature, tags=(torch.Tag.pt2_compliant_tag,))
         self.op = getattr(torch.ops.stnkit, self.name).default
         for device in ("CPU", "CUDA"):
@@ -68,14 +72,6 @@ class Operator(ABC):
     def run(self, *arguments: Any, **_: Any) -> Any:
         """Return the results, computed by the kernel."""
 
-    def run_eagerly(self, *arguments: Any) -> Any:
-        """`run`, where no compiler owns the memory that it allocates."""
-        return self.run(*arguments)
-
-    @abstractmethod
-    def record(self, *arguments: Any) -> Any:
-        """Return the results, with an autograd history."""
-
     @abstractmethod
     def autograd_kernel(self, keys: _C.DispatchKeySet, *arguments: Any) -> Any:
         """What the dispatcher runs at the autograd key, once for each level of `torch.func`."""
@@ -91,7 +87,7 @@ class Primitive(Operator):
     def __init__(self) -> None:
         super().__init__()
         torch.library.register_vmap(self.op, self._vmap, lib=fragment)
-        self._apply_eagerly = self._eager_function().apply
+        self.record = self._eager_function().apply
         self._apply_dispatched = self._dispatched_function().apply
 
     @abstractmethod
@@ -109,9 +105,6 @@ class Primitive(Operator):
     def save(self, *arguments: Any) -> tuple[Tensors, Sequence[Any]]:
         """The tensors and the other values that `backward` and `tangent` get, in that order."""
         return arguments[: self.tensor_count], arguments[self.tensor_count :]
-
-    def record(self, *arguments: Any) -> Any:
-        return self._apply_eagerly(*arguments)
 
     def autograd_kernel(self, keys: _C.DispatchKeySet, *arguments: Any) -> Any:
         modes = (keys, torch.is_grad_enabled(), _C._is_fwd_grad_enabled())
@@ -173,14 +166,12 @@ class Fused(Operator):
 
     def __init__(self) -> None:
         super().__init__()
+        self.record = self.compose
         fragment.impl(self.name, self.compose, "FuncTorchBatchedDecomposition")
 
     @abstractmethod
     def compose(self, *arguments: Any, **_: Any) -> Any:
         """Return the results, computed by differentiable operators."""
-
-    def record(self, *arguments: Any) -> Any:
-        return self.compose(*arguments)
 
     def autograd_kernel(self, keys: _C.DispatchKeySet, *arguments: Any) -> Any:
         tensors = [t for t in arguments[: self.tensor_count] if t is not None]

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stnkit._ops.library import FILTERS
+from stnkit._ops.library import FILTERS, kernel
 from stnkit._ops.memory import is_channels_last, launch, new_image
 from stnkit._ops.operator import Primitive, Tensors, stacked
 
-_resize_bands_into = torch.ops.stnkit.resize_bands_into.default
-_resize_into = torch.ops.stnkit.resize_into.default
+_resize_bands_into = kernel("resize_bands_into")
+_resize_into = kernel("resize_into")
 
 # Building the bands can take as long as a small resize, so those of recent sizes are kept.
 _MOST_TABLES = 64
@@ -43,6 +43,10 @@ class Resize(Primitive):
         "(Tensor source, SymInt[] size, float[] steps, int[] options, bool channels_last) -> Tensor"
     )
     tensor_count = 1
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.run_eagerly = self._run_with_kept_bands
 
     def allocate(
         self,
@@ -76,7 +80,7 @@ class Resize(Primitive):
         launch(_resize_into, source, target, source, steps, options, table)
         return target
 
-    def run_eagerly(self, source: Tensor, *settings: Any) -> Tensor:
+    def _run_with_kept_bands(self, source: Tensor, *settings: Any) -> Tensor:
         size, steps, options, channels_last = settings
         key = _table_key(source, size, steps, options)
         return self.run(source, size, steps, options, channels_last, key)

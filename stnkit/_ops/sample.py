@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from stnkit._ops.affine_grid import affine_grid_backward, grid_tangent
+from stnkit._ops.library import kernel
 from stnkit._ops.memory import in_layout, is_channels_last, launch, new_image
 from stnkit._ops.operator import Fused, Primitive, Tensors, stacked
 from stnkit._ops.sampling_options import (
@@ -20,8 +21,8 @@ from stnkit._ops.sampling_options import (
     is_matrix,
 )
 
-_sample_into = torch.ops.stnkit.sample_into.default
-_sample_backward_into = torch.ops.stnkit.sample_backward_into.default
+_sample_into = kernel("sample_into")
+_sample_backward_into = kernel("sample_backward_into")
 
 
 def _widened(tensor: Tensor) -> Tensor:
@@ -286,12 +287,11 @@ class SampleBackward(Fused):
         to_input: bool,
         to_coordinates: bool,
     ) -> tuple[Tensor, Tensor]:
-        shape = input.shape
         return (
-            new_image(input, shape[0], shape[2:], is_channels_last(input))
+            new_image(input, input.shape[0], input.shape[2:], is_channels_last(input))
             if to_input
             else input.new_empty(0),
-            coordinates.new_empty(coordinates.shape if to_coordinates else 0),
+            coordinates.new_empty(*coordinates.shape if to_coordinates else (0,)),
         )
 
     def run(

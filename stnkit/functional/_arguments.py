@@ -14,6 +14,8 @@ from stnkit import _onnx, reference
 SizeLike = SupportsIndex | Sequence[SupportsIndex] | Tensor
 FillLike = float | Sequence[float] | Tensor
 
+# A rank is found by comparing with these, which keeps it a plain int when sizes are symbolic.
+RANKS = (2, 3, 1)
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 _LABELS = (
     *(torch.bool, torch.int8, torch.int16, torch.int32, torch.int64),
@@ -75,12 +77,13 @@ def require_pixels(input: Tensor, rank: int) -> None:
 def rank_of_theta(theta: Tensor, name: str = "theta") -> int:
     require_float(name, theta)
     shape = theta.shape
-    if not (len(shape) in (2, 3) and 2 <= shape[-1] <= 4 and 0 <= shape[-1] - shape[-2] <= 1):
-        raise ValueError(
-            f"{name} must be (N, D, D+1) or (N, D+1, D+1) with D from 1 to 3, such as (N, 2, 3), "
-            f"got {tuple(shape)}"
-        )
-    return int(shape[-1]) - 1
+    for rank in RANKS:
+        if len(shape) in (2, 3) and shape[-1] == rank + 1 and rank <= shape[-2] <= rank + 1:
+            return rank
+    raise ValueError(
+        f"{name} must be (N, D, D+1) or (N, D+1, D+1) with D from 1 to 3, such as (N, 2, 3), "
+        f"got {tuple(shape)}"
+    )
 
 
 def is_scalar(value: Any) -> bool:

@@ -5,17 +5,16 @@ import math
 import torch
 from torch import Tensor
 
-from stnkit.functional._arguments import require_float, require_same_device, require_tensor
+from stnkit.functional._arguments import RANKS, require_float, require_same_device, require_tensor
 
 
 def rank_of_grid(grid: Tensor) -> int:
     require_float("grid", grid)
     shape = grid.shape
-    if not shape or not 1 <= shape[-1] <= 3:
-        raise ValueError(
-            f"grid must have 1, 2 or 3 coordinates on its last axis, got {tuple(shape)}"
-        )
-    return int(shape[-1])
+    for rank in RANKS:
+        if shape and shape[-1] == rank:
+            return rank
+    raise ValueError(f"grid must have 1, 2 or 3 coordinates on its last axis, got {tuple(shape)}")
 
 
 def is_batched(input: Tensor, rank: int, name: str, coordinates: Tensor) -> bool:
