@@ -6,28 +6,31 @@
 namespace stnkit {
 namespace {
 
-template <class Kernel, class Real, int D>
+template <class Kernel, class Real, int D, bool kStacked>
 __global__ void __launch_bounds__(kBlock)
     direct_scatter(const __grid_constant__ Scatter<Real, D> call) {
   using Index = IntegerOf<Real>;
   const Tiling& tiling = call.tiling;
   const PerAxis<Index, D> pixel[] = {tiling.first_pixel<Index, D>()};
-  const auto locator = Locator<Real, D>::of_block(call.points, tiling.item());
+  const int64_t item = tiling.item<kStacked>();
+  if (kStacked && item >= tiling.items) return;
+  typename Locator<Real, D>::Matrices own;
+  const auto locator = Locator<Real, D>::template of<kStacked>(call.points, item, own);
   if (!tiling.holds(pixel[0])) return;
   const PerAxis<Index, 1> place{call.upstream.offset(pixel[0])};
   int64_t channel = tiling.first_channel() + tiling.lane();
   int left = tiling.loads<1>();
   Real amount[1][1];
-  read_amounts(call.upstream, tiling.item(), place, channel, left, amount);
+  read_amounts(call.upstream, item, place, channel, left, amount);
   const auto stencil = locator.template stencils<Kernel>(pixel)[0];
   const auto offsets = stencil.offsets(call.sums.stride);
-  Real* image = call.image();
+  Real* image = call.image(item);
   _Pragma("unroll 1") while (left > 0) {
     Real* plane = image + channel * call.sums.channel_stride;
-    const Real own = amount[0][0];
-    read_amounts(call.upstream, tiling.item(), place, channel += tiling.lanes, --left, amount);
+    const Real current = amount[0][0];
+    read_amounts(call.upstream, item, place, channel += tiling.lanes, --left, amount);
     stencil.for_each(offsets, [&](Index tap, Real weight) {
-      if (tap >= 0) atomicAdd(displaced(plane, tap), weight * own);
+      if (tap >= 0) atomicAdd(displaced(plane, tap), weight * current);
     });
   }
 }
@@ -64,7 +67,13 @@ void scatter(const Sampling& sampling, const Image& upstream, const Image& sums,
   if (sums.is_channels_last()) wish.lanes = smaller(kWarp, 1 << bits_for(sums.channels));
   wish.group_channels = wish.lanes * (few_points ? 2 : 8);
   visit_stencil(sampling, [&]<class Kernel, int D>(Kernel, Constant<D>) {
-    enqueue_tiled(direct_scatter<Kernel, Real, D>, launch,
+    if constexpr (sizeof(Real) == 4 && kTaps<Kernel, D> <= 16) {
+      if (should_stack(upstream)) {
+        return enqueue_tiled(direct_scatter<Kernel, Real, D, true>, launch,
+                             Scatter<Real, D>::of(sampling, upstream, sums, {.stacks = true}));
+      }
+    }
+    enqueue_tiled(direct_scatter<Kernel, Real, D, false>, launch,
                   Scatter<Real, D>::of(sampling, upstream, sums, wish));
   });
 }

@@ -22,8 +22,12 @@ __global__ void __launch_bounds__(kBlock, R::lean ? 3 : 2)
   const Tiling& tiling = call.tiling;
   const Geometry<Real, D>& geometry = call.points.geometry;
 
-  const auto locator = Locator<Real, D>::of_block(call.points, tiling.item());
-  const auto input = call.template first_input<T>(), upstream = call.template first_output<T>();
+  // Threads past the batch's end repeat its last item, and store the same values again.
+  const int64_t item = smaller(tiling.item<R::stacked>(), tiling.items - 1);
+  typename Locator<Real, D>::Matrices own;
+  const auto locator = Locator<Real, D>::template of<R::stacked>(call.points, item, own);
+  const auto input = call.template first_input<T>(item),
+             upstream = call.template first_output<T>(item);
 
   const int loads = tiling.loads<W>();
 
@@ -90,13 +94,17 @@ __global__ void __launch_bounds__(kBlock, R::lean ? 3 : 2)
     if (!live || tiling.lane() != 0) return;
     const auto& grid = call.grad_grid;
     with_pixels<Real>(grid.data, grid.dtype, [&](auto data) {
-      const auto point = data + (tiling.item() * grid.batch_stride + grid.offset(pixel));
+      const auto point = data + (item * grid.batch_stride + grid.offset(pixel));
       STN_UNROLL
       for (int a = 0; a < D; ++a) point.write(int64_t(a), Sums<Real, 1>{gradient[a]});
     });
   });
-  if (call.points.from_matrix())
-    call.theta_sum.add(tiling.item(), tiling.block_in_item(), of_matrix);
+  if (!call.points.from_matrix()) return;
+  if constexpr (R::stacked) {
+    call.theta_sum.add_in_warp(item, 1 << tiling.item_bits, of_matrix);
+  } else {
+    call.theta_sum.add(item, tiling.block_in_item(), of_matrix);
+  }
 }
 
 template <class R, class Real = R::Real, int D = R::D, int W = R::W>
@@ -105,6 +113,7 @@ Work plan(const Sampling& sampling, const Image& input, const Image& read, const
   const bool of_theta = gradient.theta.data;
   TilingWish wish = wish_for_reading(read, upstream, W, of_theta);
   if (of_theta) prefer_one_block(wish, upstream, 1);
+  if (R::stacked) wish = {.stacks = true};
   CoordinateGradient<Real, D> call{Gather<Real, D>::of(sampling, read, upstream, wish, W),
                                    View<IntegerOf<Real>, D>::of(gradient.grid)};
   if (of_theta) {
@@ -140,7 +149,7 @@ Work plan_coordinate_gradient(const Sampling& sampling, const Image& input, cons
   if (work) return work;
   visit_types(input.dtype, sampling.wide, [&]<class T, class Real>(T, Real) {
     if constexpr (!std::is_same_v<T, uint8_t>) {
-      visit_reading<T, Real>(sampling, read, [&]<class R>(R) {
+      visit_reading<T, Real>(sampling, read, upstream, [&]<class R>(R) {
         if constexpr (R::taps > 1)
           work = plan<R>(sampling, input, read, upstream, gradient, launch);
       });

@@ -101,6 +101,16 @@ struct Locator {
     return {points, item, shared};
   }
 
+  // As of_block, or for a thread with an item of its own, whose matrix then goes in `own`.
+  template <bool kStacked>
+  static STN_DEVICE Locator of(const Points<Real, D>& points, int64_t item, Matrices& own) {
+    if constexpr (kStacked) {
+      return {points, item, own = load_matrices(points, item)};
+    } else {
+      return of_block(points, item);
+    }
+  }
+
   template <int P>
   STN_DEVICE PerAxis<Position, P> positions(const PerAxis<Index, D> (&pixel)[P]) const {
     if (points.from_matrix()) {

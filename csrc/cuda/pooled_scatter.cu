@@ -259,7 +259,7 @@ __global__ void __launch_bounds__(kBlock, kTaps<Kernel, D> > 16 ? 3 : 4)
                   at.live[p]);
   });
   pool_tile(call.target, window, amount, tiling.channels_in_group(),
-            call.image() + tiling.first_channel() * call.target.channel_stride, read);
+            call.image(tiling.item()) + tiling.first_channel() * call.target.channel_stride, read);
 }
 
 // `input` stands for its gradient here, and `output` for the upstream one.

@@ -20,24 +20,29 @@ void visit_width(const Image& image, Visit&& visit) {
 
 // How a kernel reads: W channels a load, and whether it is the lean build that a linear stencil
 // on channel vectors has for the common rules.
-template <class T_, class Kernel_, class Real_, int D_, int W_, bool kLean>
+template <class T_, class Kernel_, class Real_, int D_, int W_, bool kLean, bool kStacked = false>
 struct Reading {
   using T = T_;
   using Kernel = Kernel_;
   using Real = Real_;
   static constexpr int D = D_, W = W_, taps = kTaps<Kernel, D>;
-  static constexpr bool lean = kLean, compact = sizeof(Real) == 8 || taps > 16;
+  static constexpr bool lean = kLean, stacked = kStacked;
+  static constexpr bool compact = stacked || sizeof(Real) == 8 || taps > 16;
 
   // These kernels wait on memory, so a thread issues as many loads as its registers hold.
   static constexpr int loads = compact || W > 1 || taps > 8 ? 1 : taps > 4 ? 2 : 4;
   // Blocks on a processor at once, which is what caps the registers.
-  static constexpr int blocks = compact ? 2 : lean || (W == 1 && taps <= 4) ? 4 : 3;
+  static constexpr int blocks = compact && !stacked ? 2 : lean || (W == 1 && taps <= 4) ? 4 : 3;
 };
 
 // Calls visit(Reading<...>{}) with the build that suits `image`.
 template <class T, class Real, class Visit>
-void visit_reading(const Sampling& sampling, const Image& image, Visit&& visit) {
+void visit_reading(const Sampling& sampling, const Image& image, const Image& points,
+                   Visit&& visit) {
   visit_stencil(sampling, [&]<class Kernel, int D>(Kernel, Constant<D>) {
+    if constexpr (sizeof(Real) == 4 && kTaps<Kernel, D> <= 16) {
+      if (should_stack(points)) return visit(Reading<T, Kernel, Real, D, 1, false, true>{});
+    }
     visit_width<T, Real, D>(image, [&]<int W>(Constant<W>) {
       if constexpr (Kernel::taps == 2 && W > 1) {
         if (has_common_rules(sampling)) return visit(Reading<T, Kernel, Real, D, W, true>{});

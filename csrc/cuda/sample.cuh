@@ -34,13 +34,13 @@ struct Gather {
   // The block's first channel. Threads add their own offsets, so this can sit in a register that
   // the warp shares.
   template <class T>
-  STN_DEVICE Pixels<T> first_input() const {
-    return input.template item<T>(points.image_of(tiling.item())) +
+  STN_DEVICE Pixels<T> first_input(int64_t item) const {
+    return input.template item<T>(points.image_of(item)) +
            tiling.first_channel() * input.channel_stride;
   }
   template <class T>
-  STN_DEVICE Pixels<T> first_output() const {
-    return output.template item<T>(tiling.item()) + tiling.first_channel() * output.channel_stride;
+  STN_DEVICE Pixels<T> first_output(int64_t item) const {
+    return output.template item<T>(item) + tiling.first_channel() * output.channel_stride;
   }
 
   template <int W, class Stencil>
@@ -81,8 +81,12 @@ __global__ void __launch_bounds__(kBlock, R::blocks)
     gather_kernel(const __grid_constant__ Gather<Real, D> call) {
   using Index = IntegerOf<Real>;
   const Tiling& tiling = call.tiling;
-  const auto locator = Locator<Real, D>::of_block(call.points, tiling.item());
-  const auto input = call.template first_input<T>(), output = call.template first_output<T>();
+  // Threads past the batch's end repeat its last item, and store the same values again.
+  const int64_t item = smaller(tiling.item<R::stacked>(), tiling.items - 1);
+  typename Locator<Real, D>::Matrices own;
+  const auto locator = Locator<Real, D>::template of<R::stacked>(call.points, item, own);
+  const auto input = call.template first_input<T>(item),
+             output = call.template first_output<T>(item);
   const int loads = tiling.loads<W>();
   const bool has_fill = !R::lean && call.fill.data;
 
@@ -124,8 +128,9 @@ __global__ void __launch_bounds__(kBlock, R::blocks)
 template <class T, class Real>
 void gather(const Sampling& sampling, const Image& input, const Image& output,
             const Launch& launch) {
-  visit_reading<T, Real>(sampling, input, [&]<class R>(R) {
-    const TilingWish wish = wish_for_reading(input, output, R::W, true);
+  visit_reading<T, Real>(sampling, input, output, [&]<class R>(R) {
+    const TilingWish wish =
+        R::stacked ? TilingWish{.stacks = true} : wish_for_reading(input, output, R::W, true);
     enqueue_tiled(gather_kernel<R>, launch,
                   Gather<Real, R::D>::of(sampling, input, output, wish, R::W));
   });

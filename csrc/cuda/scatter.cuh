@@ -19,8 +19,8 @@ struct Scatter {
             View<Index, D>::of(upstream), View<Index, D>::of(sums)};
   }
 
-  STN_DEVICE Real* image() const {
-    return sums.template item<Real>(points.image_of(tiling.item())).at;
+  STN_DEVICE Real* image(int64_t item) const {
+    return sums.template item<Real>(points.image_of(item)).at;
   }
 };
 

@@ -35,13 +35,22 @@ struct ThetaSum {
     for (int i = 0; i < kEntries; ++i) flat[i] = own.entry[i / (D + 1)][i % (D + 1)];
     const Real total = sum_over_block<kEntries>(flat, entries());
     if (threadIdx.x >= entries()) return;
-    if (blocks == 1) return store(item, total);
+    if (blocks == 1) return store(item, threadIdx.x, total);
     partial[(item * blocks + block) * kEntries + threadIdx.x] = total;
   }
 
-  STN_DEVICE void store(int64_t item, Real total) const {
+  // The same for an item that has only some `threads` of a warp.
+  STN_DEVICE void add_in_warp(int64_t item, int threads, const MatrixGradient<Real, D>& own) const {
+    STN_UNROLL
+    for (int i = 0; i < kEntries; ++i) {
+      const Real total = sum_over_lanes(own.entry[i / (D + 1)][i % (D + 1)], threads);
+      if (i < entries() && (threadIdx.x & threads - 1) == 0) store(item, i, total);
+    }
+  }
+
+  STN_DEVICE void store(int64_t item, int entry, Real total) const {
     with_pixels<Real>(gradient.data, gradient.dtype, [&](auto data) {
-      data.write(item * entries() + threadIdx.x, Sums<Real, 1>{total * factor[threadIdx.x]});
+      data.write(item * entries() + entry, Sums<Real, 1>{total * factor[entry]});
     });
   }
 
@@ -59,7 +68,7 @@ __global__ void __launch_bounds__(kBlock)
     for (int i = 0; i < kEntries; ++i) own[i] += i < sum.entries() ? partial[i] : 0;
   }
   const Real total = sum_over_block<kEntries>(own, sum.entries());
-  if (threadIdx.x < sum.entries()) sum.store(blockIdx.x, total);
+  if (threadIdx.x < sum.entries()) sum.store(blockIdx.x, threadIdx.x, total);
 }
 
 template <class Real, int D>

@@ -1,4 +1,4 @@
-"""CUDA pools taps per tile, or files points by cell, only when a call is large enough to gain."""
+"""CUDA pools taps, files points by cell or stacks items only when a call is large enough."""
 
 import math
 
@@ -54,7 +54,19 @@ def _dilated(mask):
     return pool(mask.float(), 3, 1, 1).bool()
 
 
-@over(_CASES)
+_STACKED = [
+    Case(op, (1031, channels, *image), size, {"mode": mode}, dtype=torch.float32, layout=layout)
+    for op in ("warp", "grid_sample")
+    for channels, image, size, mode, layout in (
+        (3, (5,), (1,), "bilinear", "channels_last"),
+        (1, (9,), (13,), "nearest", "planar"),
+        (7, (10, 8), (4, 3), "bicubic", "planar"),
+        (4, (4, 5, 6), (2, 2, 3), "bilinear", "channels_last"),
+    )
+]
+
+
+@over([*_CASES, *_STACKED, _STACKED[2].but(motion="projective")])
 def test_matches_reference_on_cuda(case):
     oracle = Oracle(case)
     oracle.check(torch.device("cuda"), tuple(oracle.gradients))
