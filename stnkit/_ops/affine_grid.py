@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from stnkit._ops.library import kernel
-from stnkit._ops.memory import launch
+from stnkit._ops.memory import backed, launch
 from stnkit._ops.operator import Fused, Primitive, Tensors, stacked
 
 _affine_grid_into = kernel("affine_grid_into")
@@ -65,7 +65,7 @@ class AffineGrid(Primitive):
         return theta.new_empty(theta.shape[0], *size, len(size))
 
     def run(self, theta: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
-        grid = self.allocate(theta, size, align_corners)
+        grid = backed(self.allocate(theta, size, align_corners))
         launch(_affine_grid_into, theta, grid, theta, align_corners)
         return grid
 

@@ -1,10 +1,27 @@
 """Allocation for the kernels. It happens here so that running out raises torch's own error."""
 
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+
+
+_MEMORY_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def backed(result: Tensor) -> Tensor:
+    """`result`, unless it cannot be held.
+
+    A system that overcommits grants any size, and kills the process once that is written to.
+    """
+    if result.nbytes > _MEMORY_BYTES and result.is_cpu:
+        raise torch.OutOfMemoryError(
+            f"size must give a result that fits in memory ({_MEMORY_BYTES / 2**30:.0f} GiB), "
+            f"got {tuple(result.shape)} of {result.dtype} ({result.nbytes / 2**30:.0f} GiB)"
+        )
+    return result
 
 
 def is_channels_last(image: Tensor) -> bool:
@@ -33,6 +50,6 @@ def launch(kernel: Callable[..., int], like: Tensor, *arguments: Any) -> Tensor 
     needed = kernel(*arguments, None)
     if not needed:
         return None
-    scratch = like.new_empty(needed, dtype=torch.uint8)
+    scratch = backed(like.new_empty(needed, dtype=torch.uint8))
     kernel(*arguments, scratch)
     return scratch

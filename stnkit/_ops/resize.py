@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from stnkit._ops.library import FILTERS, kernel
-from stnkit._ops.memory import is_channels_last, launch, new_image
+from stnkit._ops.memory import backed, is_channels_last, launch, new_image
 from stnkit._ops.operator import Primitive, Tensors, stacked
 
 _resize_bands_into = kernel("resize_bands_into")
@@ -67,7 +67,7 @@ class Resize(Primitive):
         channels_last: bool,
         key: Hashable | None = None,
     ) -> Tensor:
-        target = self.allocate(source, size, steps, options, channels_last)
+        target = backed(self.allocate(source, size, steps, options, channels_last))
         if target.numel() == 0:
             return target
         table = _tables.get(key)

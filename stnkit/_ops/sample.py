@@ -11,7 +11,7 @@ from torch import Tensor
 
 from stnkit._ops.affine_grid import affine_grid_backward, grid_tangent
 from stnkit._ops.library import kernel
-from stnkit._ops.memory import in_layout, is_channels_last, launch, new_image
+from stnkit._ops.memory import backed, in_layout, is_channels_last, launch, new_image
 from stnkit._ops.operator import Fused, Primitive, Tensors, stacked
 from stnkit._ops.sampling_options import (
     Options,
@@ -97,7 +97,7 @@ class Sample(Primitive):
         size: Sequence[int],
         options: Options,
     ) -> Tensor:
-        output = self.allocate(input, coordinates, index, fill, size, options)
+        output = backed(self.allocate(input, coordinates, index, fill, size, options))
         launch(_sample_into, input, output, input, coordinates, index, fill, options)
         return output
 
@@ -202,7 +202,7 @@ class Splat(Primitive):
         size: Sequence[int],
         options: Options,
     ) -> Tensor:
-        output = self.allocate(values, coordinates, index, images, size, options)
+        output = backed(self.allocate(values, coordinates, index, images, size, options))
         _run_backward(output, None, values, None, coordinates, index, None, options)
         return output
 
@@ -308,8 +308,8 @@ class SampleBackward(Fused):
         arguments = (upstream, input, coordinates, index, fill, options)
         grad_input, grad_coordinates = self.allocate(*arguments, to_input, to_coordinates)
         _run_backward(
-            grad_input if to_input else None,
-            grad_coordinates if to_coordinates else None,
+            backed(grad_input) if to_input else None,
+            backed(grad_coordinates) if to_coordinates else None,
             *arguments,
         )
         return grad_input, grad_coordinates

@@ -167,3 +167,12 @@ def test_index_out_of_range_asserts_on_the_device(op, shape, bad, cuda):
     lines = (result.stdout + result.stderr).splitlines()
     assert result.returncode != 0
     assert any("Assertion" in line and "index" in line for line in lines), lines[-20:]
+
+
+@pytest.mark.parametrize("name", ["affine_grid", "warp", "splat", "resize"])
+def test_result_larger_than_memory_is_refused_even_if_granted(name, monkeypatch):
+    monkeypatch.setattr("stnkit._ops.memory._MEMORY_BYTES", 2**16)
+    image, theta = torch.zeros(1, 1, 4, 4), torch.eye(2, 3)[None]
+    tensors = {"affine_grid": [theta], "warp": [image, theta], "resize": [image]}
+    with pytest.raises(torch.OutOfMemoryError, match="fits in memory"):
+        getattr(functional, name)(*tensors.get(name, [image, torch.zeros(1, 4, 4, 2)]), (200, 200))
