@@ -38,7 +38,9 @@ def _rotations(count: int, rank: int, degrees: float) -> Tensor:
 
 def _theta(workload: Workload) -> Tensor:
     count, rank = workload.output_batch, workload.rank
-    shift = torch.zeros(count, rank, 1)
+    # With no shift at all, an odd size puts a point exactly on a pixel's centre, where the
+    # coordinate gradient jumps and two right answers can differ.
+    shift = torch.full((count, rank, 1), 1e-3)
     if workload.motion == "crop":
         linear = 0.5 * _rotations(count, rank, 10)
         shift = _uniform(-0.3, 0.3, count, rank, 1)
