@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-
 _MEMORY_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 

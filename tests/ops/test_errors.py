@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import stnkit
+from stnkit import functional
 from stnkit.functional import (
     affine_grid,
     grid_sample,
