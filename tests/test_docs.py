@@ -1,0 +1,31 @@
+"""The examples in the docstrings and the manual run."""
+
+import doctest
+import re
+from pathlib import Path
+
+import pytest
+
+from stnkit.functional import _matrices, _resizing, _sampling, _splatting
+from stnkit.nn import transformer, transforms
+
+_ROOT = Path(__file__).parents[1]
+
+
+@pytest.mark.parametrize(
+    "module", [_matrices, _resizing, _sampling, _splatting, transformer, transforms]
+)
+def test_docstrings(module):
+    results = doctest.testmod(module)
+    assert results.attempted and not results.failed
+
+
+@pytest.mark.parametrize(
+    ("page", "name", "shape"),
+    [("README.md", "small", (8, 3, 32, 32)), ("docs/operators.md", "crops", (1000, 3, 8, 32))],
+)
+def test_manual(page, name, shape):
+    names = {}
+    for example in re.findall(r"```python\n(.*?)```", (_ROOT / page).read_text(), re.DOTALL):
+        exec(example, names)
+    assert names[name].shape == shape
