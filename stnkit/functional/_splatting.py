@@ -35,7 +35,7 @@ def splat(
 
     Args:
         values: (N, C, *points), or unbatched (C, *points) with at most D point axes. Shapes
-            that fit both readings are batched. Floating point.
+            of three axes or more that fit both readings are batched. Floating point.
         grid: (N, *points, D), or unbatched (*points, D).
         size: The output's spatial size.
         index: (N,), the image that each item adds to.
@@ -92,7 +92,7 @@ def _is_batched(values: Tensor, grid: Tensor) -> bool:
     """Both readings give the tensors as many axes, so their lengths must tell them apart."""
     if values.dim() == grid.dim():
         fits_batched = values.dim() >= 2 and values.shape[2:] == grid.shape[1:-1]
-        if fits_batched and values.shape[0] == grid.shape[0]:
+        if fits_batched and values.dim() > 2 and values.shape[0] == grid.shape[0]:
             return True
         if values.dim() <= grid.shape[-1] + 1 and values.shape[1:] == grid.shape[:-1]:
             return False
