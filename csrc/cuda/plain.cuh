@@ -13,8 +13,12 @@
 namespace stnkit {
 
 // Whether the taps along x are side by side in memory, away from the borders for a cubic stencil.
-// Other calls are plain only in 2D, with at most four channels and four taps.
 bool reads_in_rows(const Sampling& sampling, const Image& input);
+
+// Each further kind of stencil would add to the time that an install takes.
+constexpr bool has_plain_kernel(int rank, int taps, bool in_rows) {
+  return in_rows ? rank > 1 && taps > 1 && taps <= 16 : rank == 2 && taps <= 4;
+}
 
 bool is_plain(const Sampling& sampling, const Image& input, const Image& output);
 
@@ -178,24 +182,19 @@ void enqueue_plain(void (*kernel)(Arguments), int64_t items, const Launch& launc
 // Calls visit(T{}, Kernel{}, Constant<D>{}, Constant<kMatrix>{}, Constant<C>{}, Constant<kRows>{}).
 template <class Visit>
 void visit_plain(const Sampling& sampling, const Image& input, bool in_rows, Visit&& visit) {
+  const bool from_matrix = sampling.options.source == Source::matrix;
+  const int run = input.channels % 4 == 0 ? 4 : input.channels == 3 ? 3 : 1;
   visit_types(input.dtype, false, [&]<class T, class Real>(T element, Real) {
     visit_stencil(sampling, [&]<class Kernel, int D>(Kernel kernel, Constant<D> rank) {
-      if constexpr (sizeof(Real) == 4 && D > 1 && kTaps<Kernel, D> <= 16) {
-        visit_constant<false, true>(sampling.options.source == Source::matrix, [&](auto matrix) {
-          visit_constant<1, 3, 4>(input.channels % 4 == 0 ? 4
-                                  : input.channels == 3   ? 3
-                                                          : 1,
-                                  [&](auto run) {
-                                    if constexpr (Kernel::taps > 1) {
-                                      if (in_rows)
-                                        return visit(element, kernel, rank, matrix, run,
-                                                     Constant<true>{});
-                                    }
-                                    if constexpr (D == 2 && Kernel::taps <= 2)
-                                      visit(element, kernel, rank, matrix, run, Constant<false>{});
-                                  });
-        });
-      }
+      visit_constant<false, true>(in_rows, [&]<bool kRows>(Constant<kRows> rows) {
+        constexpr int taps = kTaps<Kernel, D>;
+        if constexpr (sizeof(Real) == 4 && has_plain_kernel(D, taps, kRows)) {
+          visit_constant<false, true>(from_matrix, [&](auto matrix) {
+            visit_constant<1, 3, 4>(run,
+                                    [&](auto C) { visit(element, kernel, rank, matrix, C, rows); });
+          });
+        }
+      });
     });
   });
 }

@@ -63,9 +63,8 @@ bool reads_in_rows(const Sampling& sampling, const Image& input) {
 
 bool is_plain(const Sampling& sampling, const Image& input, const Image& output) {
   const int rank = sampling.rank, taps = taps_of(sampling);
-  const bool compiled = reads_in_rows(sampling, input)
-                            ? rank > 1 && taps <= 16
-                            : rank == 2 && taps <= 4 && input.channels <= 4;
+  const bool in_rows = reads_in_rows(sampling, input);
+  const bool compiled = has_plain_kernel(rank, taps, in_rows) && (in_rows || input.channels <= 4);
   // Tiles must not be mostly overhang, and the blocks of an item must fit one launch.
   const bool tiles = output.size[0] >= 8 && output.size[rank - 1] >= 4 && output.size[1] <= 65535 &&
                      output.size[2] * output.channels <= 65535;

@@ -90,9 +90,9 @@ Work plan_plain_gradient(const Sampling& sampling, const Image& input, const Ima
   // With two channels, or few points to share many channels, a thread a point is the wrong split.
   const bool idles =
       upstream.channels > 4 && 2 * upstream.batch * upstream.pixels() < resident_threads();
-  if (!is_plain(sampling, input, upstream) ||
-      (gradient.grid.data && (input.channels == 2 || idles)))
-    return {};
+  const bool misaligned = reinterpret_cast<uintptr_t>(gradient.grid.data) % sizeof(float2) != 0;
+  if (!is_plain(sampling, input, upstream)) return {};
+  if (gradient.grid.data && (input.channels == 2 || idles || misaligned)) return {};
   Work work;
   visit_plain(
       sampling, input, reads_in_rows(sampling, input),

@@ -234,7 +234,9 @@ bool plan_tile(Product& call) {
   constexpr int kCellsPerLoad = Loaded / Stored;
   const Rows& rows = call.rows;
   const Bands& bands = rows.bands[0];
-  const int64_t budget = 40 << 10, most_stored = 16384;
+  // With the kernel's own arrays, this is within the 48 KB that every GPU grants unasked.
+  const int64_t budget = 40 << 10;
+  const int64_t most_stored = 16384;  // elements; larger tiles leave the last wave ragged
   const int64_t enough_blocks = resident_threads() / kBlock, per_pixel = call.chunk / Stored;
   if (bands.width > budget) return false;
   // Rows whose bands would crowd out the lines are summed one by one.

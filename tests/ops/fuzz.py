@@ -30,6 +30,8 @@ def _wrong_tensors(tensor):
     yield "one more axis", tensor[None]
     yield "one less axis", tensor[0]
     yield "transposed", tensor.transpose(0, -1)
+    shifted = torch.cat([tensor.new_zeros(1), tensor.flatten()])
+    yield "misaligned", shifted[1:].view(tensor.shape)
     for dtype in _DTYPES:
         yield str(dtype), tensor.to(dtype)
     for axis, length in enumerate(tensor.shape):
@@ -64,14 +66,15 @@ def _wrong_values(value, kind, device):
 
 
 def _guarded(value, guards):
-    """A copy of a tensor, with its strides, between two stretches of known bytes."""
+    """A copy of a tensor, with its strides and alignment, between two stretches of known bytes."""
     if not isinstance(value, torch.Tensor) or value.is_meta or value.numel() == 0:
         return value
     span = 1 + sum((n - 1) * stride for n, stride in zip(value.shape, value.stride(), strict=True))
-    length = span * value.element_size() + 2 * _GUARD_BYTES
+    offset = value.storage_offset() % 4
+    length = (offset + span) * value.element_size() + 2 * _GUARD_BYTES
     buffer = torch.full((length,), _GUARD_VALUE, dtype=torch.uint8, device=value.device)
     guards += [buffer[:_GUARD_BYTES], buffer[-_GUARD_BYTES:]]
-    inside = buffer[_GUARD_BYTES:-_GUARD_BYTES].view(value.dtype)
+    inside = buffer[_GUARD_BYTES:-_GUARD_BYTES].view(value.dtype)[offset:]
     return inside.copy_(value.as_strided((span,), (1,))).as_strided(value.shape, value.stride())
 
 
@@ -90,7 +93,9 @@ def main(device):
     torch.set_num_threads(1)
     torch.manual_seed(0)
     indexed = next(case for case in CONTRACT if case.index and case.channel_fill)
-    cases = [*BASICS, indexed.but(index=(0, 0, 0), layout="channels_last")]
+    tiled = next(case for case in BASICS if case.op == "grid_sample")
+    tiled = tiled.but(shape=(2, 3, 8, 8), size=(8, 8))  # large enough for the tuned kernels
+    cases = [*BASICS, tiled, indexed.but(index=(0, 0, 0), layout="channels_last")]
     calls = [c for case in cases for c in stnkit_calls(case.but(dtype=torch.float32), device)]
     count = 0
     with torch.no_grad():
