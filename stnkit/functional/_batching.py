@@ -27,7 +27,7 @@ def is_batched(input: Tensor, rank: int, name: str, coordinates: Tensor) -> bool
     return axes == rank + 2
 
 
-def require_index(index: Tensor, batched: bool, name: str, image: Tensor) -> None:
+def _require_index(index: Tensor, batched: bool, name: str, image: Tensor) -> None:
     require_tensor("index", index)
     if index.dtype is not torch.int64 and index.dtype is not torch.int32:
         raise TypeError(f"index must be int32 or int64, got {index.dtype}")
@@ -48,6 +48,16 @@ def common_batch(name: str, tensor: Tensor, other: str, batch: int, fixed: bool)
     raise ValueError(
         f"{name} must have a batch of 1 or, like {other}, {batch}, got {tuple(tensor.shape)}"
     )
+
+
+def with_output_batch(
+    name: str, coordinates: Tensor, other: str, image: Tensor, index: Tensor | None, batched: bool
+) -> Tensor:
+    """`coordinates`, with a grid or matrix for each entry of `index` or, with none, of `image`."""
+    if index is None:
+        return common_batch(name, coordinates, other, image.shape[0], False)
+    _require_index(index, batched, other, image)
+    return common_batch(name, coordinates, "index", index.shape[0], True)
 
 
 def require_image_shaped(grid: Tensor, coordinates: str) -> None:

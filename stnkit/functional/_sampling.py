@@ -175,9 +175,5 @@ def _batch(
         )
     if not batched:
         input, coordinates = input.unsqueeze(0), coordinates.unsqueeze(0)
-    if index is None:
-        coordinates = _batching.common_batch(name, coordinates, "input", input.shape[0], False)
-    else:
-        _batching.require_index(index, batched, "input", input)
-        coordinates = _batching.common_batch(name, coordinates, "index", index.shape[0], True)
+    coordinates = _batching.with_output_batch(name, coordinates, "input", input, index, batched)
     return input, coordinates, batched

@@ -62,11 +62,7 @@ def splat(
     if not batched:
         values, grid = values.unsqueeze(0), grid.unsqueeze(0)
     _batching.require_image_shaped(grid, coordinates)
-    if index is None:
-        grid = _batching.common_batch("grid", grid, "values", values.shape[0], False)
-    else:
-        _batching.require_index(index, batched, "values", values)
-        grid = _batching.common_batch("grid", grid, "index", index.shape[0], True)
+    grid = _batching.with_output_batch("grid", grid, "values", values, index, batched)
     values = _batching.common_batch("values", values, "grid", grid.shape[0], True)
     images = _image_count(batch_size, grid.shape[0], index)
 
