@@ -2,6 +2,7 @@ defaults:
   - _self_
   - data: digits
   - model: stn
+  - task: classification
   - optimizer: adamw
   - trainer: default
   # What a data set needs changed in the settings above, if there is a recipe of its name.
@@ -14,11 +15,6 @@ seed: 0
 resume: null
 backend: stnkit
 threads: null
-
-task:
-  _target_: stnkit.training.classification.Classification
-  localizer_lr_scale: 0.3
-  label_smoothing: 0.1
 
 schedule:
   _target_: stnkit.training.schedules.WarmupCosine
