@@ -1,6 +1,15 @@
 """Labelled images, distorted batch by batch on the training device."""
 
 from stnkit.data.distorted import DistortedImages
-from stnkit.data.distortions import RotateTranslateScale
+from stnkit.data.distortions import Distortion, Perspective, RotateTranslateScale
+from stnkit.data.scenes import Addition, Cluttered, Row
 
-__all__ = ["DistortedImages", "RotateTranslateScale"]
+__all__ = [
+    "Addition",
+    "Cluttered",
+    "DistortedImages",
+    "Distortion",
+    "Perspective",
+    "RotateTranslateScale",
+    "Row",
+]

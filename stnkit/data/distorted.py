@@ -7,8 +7,8 @@ from lightning.pytorch import LightningDataModule
 
 from stnkit._settings import check_choice, check_count
 from stnkit.data.batches import DistortedPass, TrainingStream
-from stnkit.data.distortions import Distortion
-from stnkit.data.sources import SOURCES, LabelledImages
+from stnkit.data.distortions import Distortion, check_distortion
+from stnkit.data.sources import SOURCES, LabelledImages, Splits
 
 _VALIDATION_SEED = 1
 _TEST_SEED = 2
@@ -18,9 +18,9 @@ class DistortedImages(LightningDataModule):
     """A small image set that lives on the device and is distorted there, batch by batch.
 
     Args:
-        source: `digits`, `mnist` or `fashion_mnist`.
+        source: `digits`, `mnist`, `fashion_mnist`, or `Splits` of your own.
         root: Where downloaded sources are kept.
-        distortion: Places each image on the canvas.
+        distortion: Makes each example from source images.
         batch_size: Images in a training batch, on each device.
         evaluation_batch_size: Images in a validation or test batch.
         evaluation_copies: Fixed distortions of each validation and test image.
@@ -28,12 +28,13 @@ class DistortedImages(LightningDataModule):
 
     Attributes:
         input_shape: (C, H, W) of one distorted image.
-        num_classes: The number of labels.
+        label_shape: () for one label an example, or (L,) for a sequence.
+        num_classes: The number of values that a label can take.
     """
 
     def __init__(
         self,
-        source: str,
+        source: str | Splits,
         root: str | Path,
         distortion: Distortion,
         batch_size: int,
@@ -44,15 +45,20 @@ class DistortedImages(LightningDataModule):
         super().__init__()
         if not isinstance(root, str | Path):
             raise TypeError(f"root must be a path, got {root!r}")
-        self.distortion = distortion
+        self.distortion = check_distortion("distortion", distortion)
         self.batch_size = check_count("batch_size", batch_size)
         self.evaluation_batch_size = check_count("evaluation_batch_size", evaluation_batch_size)
         self.evaluation_copies = check_count("evaluation_copies", evaluation_copies)
         self.seed = check_count("seed", seed, minimum=0)
         # Read now and not in `setup`: the model is built from the shape and the class count.
-        self.splits = SOURCES[check_choice("source", source, SOURCES)](Path(root).expanduser())
-        self.input_shape = (self.splits.train.images.shape[1], *distortion.canvas_size)
-        self.num_classes = self.splits.num_classes
+        if not isinstance(source, Splits):
+            source = SOURCES[check_choice("source", source, SOURCES)](Path(root).expanduser())
+        self.splits = source
+        trial = DistortedPass(source.train, torch.arange(1), distortion, 1, torch.Generator())
+        images, labels = next(iter(trial))
+        self.input_shape = tuple(images.shape[1:])
+        self.label_shape = tuple(labels.shape[1:])
+        self.num_classes = distortion.count_classes(source.num_classes)
 
     def train_dataloader(self) -> TrainingStream:
         stream = TrainingStream(
@@ -70,6 +76,7 @@ class DistortedImages(LightningDataModule):
         return self._fixed_pass(self.splits.test, _TEST_SEED)
 
     def _fixed_pass(self, data: LabelledImages, seed: int) -> DistortedPass:
+        """Drawn on the CPU, and read whole by every rank, so that no setting changes it."""
         return DistortedPass(
             self._on_device(data),
             torch.arange(len(data)).repeat(self.evaluation_copies),

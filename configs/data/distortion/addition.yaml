@@ -1,0 +1,6 @@
+defaults:
+  - rts@term
+  - _self_
+
+_target_: stnkit.data.Addition
+terms: 2

@@ -1,0 +1,5 @@
+_target_: stnkit.data.Perspective
+canvas_size: [28, 28]
+min_scale: 0.75
+max_scale: 1.0
+deviation_px: 5
