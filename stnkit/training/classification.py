@@ -1,102 +1,82 @@
-"""The classification task: loss, metrics and optimisation around any model."""
+"""The classification task: loss and metrics around any model."""
 
-from collections.abc import Callable
 from typing import Any
 
+import torch
 import torch.nn.functional as F
-from lightning.pytorch import LightningModule
-from lightning.pytorch.utilities.types import OptimizerLRScheduler
-from torch import Tensor, nn
-from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LambdaLR
+from lightning.pytorch import Callback
+from torch import Tensor
 
 from stnkit._settings import check_number
 from stnkit.data.batches import Batch
-from stnkit.nn.transformer import SpatialTransformer
+from stnkit.training.diagnostics import TransformerDiagnostics
+from stnkit.training.task import Task
 
 
-class Classification(LightningModule):
-    """Trains `model` by cross-entropy for `trainer.max_steps` steps.
+class Classification(Task):
+    """Trains a model that maps images to logits, by cross-entropy.
+
+    Logits are (N, classes) for labels (N,), or (N, classes, L) for sequences (N, L), whose error
+    is counted per label.
 
     Args:
-        model: Maps images to logits.
-        optimizer: Makes the optimiser from a list of parameter groups.
-        schedule: Maps the share of the run done to a factor on every learning rate.
-        localizer_lr_scale: The learning rate of every `SpatialTransformer`, relative to the rest.
         label_smoothing: Applies to the training loss only.
+        args: As in `Task`, like `kwargs`.
     """
 
-    def __init__(
-        self,
-        model: nn.Module,
-        optimizer: Callable[[list[dict[str, Any]]], Optimizer],
-        schedule: Callable[[float], float],
-        localizer_lr_scale: float = 1.0,
-        label_smoothing: float = 0.0,
-    ) -> None:
-        super().__init__()
-        self.model = model
-        self.make_optimizer = optimizer
-        self.schedule = schedule
-        self.localizer_lr_scale = check_number("localizer_lr_scale", localizer_lr_scale)
+    kind = "classification"
+    monitor = "val/error_percent"
+
+    def __init__(self, *args: Any, label_smoothing: float = 0.0, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
         self.label_smoothing = check_number("label_smoothing", label_smoothing, 0, 1)
+        self._tallies: list[Tensor] = []
+
+    def configure_callbacks(self) -> list[Callback]:
+        return [TransformerDiagnostics()]
 
     def forward(self, images: Tensor) -> Tensor:
         logits: Tensor = self.model(images)
         return logits
 
-    def training_step(self, batch: Batch) -> Tensor:
+    def training_loss(self, batch: Batch) -> Tensor:
         images, labels = batch
-        loss = F.cross_entropy(self(images), labels, label_smoothing=self.label_smoothing)
-        # The progress bar reads a logged value back at once, which makes the host wait for the GPU.
-        interval = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
-        step = self.global_step + 1
-        if interval and (step % interval == 0 or step == self.trainer.max_steps):
-            self.log("train/loss", loss, prog_bar=True)
-        return loss
+        return F.cross_entropy(self(images), labels, label_smoothing=self.label_smoothing)
+
+    def tally(self, batch: Batch) -> Tensor:
+        """Return a batch's summed loss, its number of errors and its number of labels."""
+        images, labels = batch
+        logits = self(images).float()
+        losses = F.cross_entropy(logits, labels, reduction="none")
+        wrong = logits.argmax(1) != labels
+        return torch.stack([losses, wrong, torch.ones_like(losses)]).flatten(1).sum(1)
+
+    @staticmethod
+    def summarize(split: str, totals: Tensor) -> dict[str, float]:
+        """Return the metrics of a whole split from the sum of its tallies."""
+        loss, errors, count = totals.tolist()
+        return {f"{split}/loss": loss / count, f"{split}/error_percent": 100 * errors / count}
 
     def validation_step(self, batch: Batch) -> None:
-        self._evaluate("val", batch)
+        self._tallies.append(self.tally(batch))
 
     def test_step(self, batch: Batch) -> None:
-        self._evaluate("test", batch)
+        self._tallies.append(self.tally(batch))
 
-    def _evaluate(self, split: str, batch: Batch) -> None:
-        images, labels = batch
-        logits = self(images)
-        error_percent = 100 * (logits.argmax(1) != labels).float().mean()
-        options: dict[str, Any] = {"batch_size": len(labels), "sync_dist": True}
-        self.log(f"{split}/loss", F.cross_entropy(logits, labels), **options)
-        self.log(f"{split}/error_percent", error_percent, prog_bar=True, **options)
+    def on_validation_epoch_end(self) -> None:
+        self._log_split("val")
 
-    def build_optimizer(self) -> Optimizer:
-        """Return a new optimiser with the transformers' parameters in a group of their own."""
-        localizing = {
-            parameter
-            for module in self.model.modules()
-            if isinstance(module, SpatialTransformer)
-            for parameter in module.parameters()
-        }
-        members = {
-            "classifier": [p for p in self.model.parameters() if p not in localizing],
-            "localizer": [p for p in self.model.parameters() if p in localizing],
-        }
-        optimizer = self.make_optimizer(
-            [{"name": name, "params": group} for name, group in members.items() if group]
-        )
-        for group in optimizer.param_groups:
-            if group["name"] == "localizer":
-                group["lr"] = group["lr"] * self.localizer_lr_scale
-        return optimizer
+    def on_test_epoch_end(self) -> None:
+        self._log_split("test")
 
-    def configure_optimizers(self) -> OptimizerLRScheduler:
-        total = self.trainer.max_steps
-        if total < 1:
-            raise ValueError(f"trainer.max_steps must be at least 1 for the schedule, got {total}")
-        optimizer = self.build_optimizer()
-        # Read at the middle of each step, so that neither the first nor the last has a zero rate.
-        scheduler = LambdaLR(optimizer, lambda step: self.schedule((step + 0.5) / total))
-        return {
-            "optimizer": optimizer,
-            "lr_scheduler": {"scheduler": scheduler, "interval": "step", "name": "lr"},
-        }
+    def _log_split(self, split: str) -> None:
+        # Sums in float64 and one division: the same however the batches are shared among ranks.
+        tallies = torch.stack([torch.zeros(3, device=self.device), *self._tallies])
+        self._tallies.clear()
+        totals = tallies.cpu().double().sum(0)
+        if self.trainer.world_size > 1:
+            totals = self.trainer.strategy.reduce(totals.to(self.device), reduce_op="sum")
+        for name, value in self.summarize(split, totals).items():
+            self.log(
+                name, value, prog_bar=name.endswith("percent"), sync_dist=True, reduce_fx="max"
+            )

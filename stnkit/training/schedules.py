@@ -2,7 +2,7 @@
 
 import math
 
-from stnkit._settings import check_number
+from stnkit._settings import check_count, check_number
 
 
 class WarmupCosine:
@@ -18,3 +18,14 @@ class WarmupCosine:
             return 0.0
         decayed = (progress - self.warmup_fraction) / (1 - self.warmup_fraction)
         return (1 + math.cos(math.pi * decayed)) / 2
+
+
+class StepDecay:
+    """Cuts the run into `stages` equal parts, each at `factor` times the rate of the one before."""
+
+    def __init__(self, stages: int, factor: float) -> None:
+        self.stages = check_count("stages", stages)
+        self.factor = check_number("factor", factor, 0, 1)
+
+    def __call__(self, progress: float) -> float:
+        return self.factor ** min(int(progress * self.stages), self.stages - 1)

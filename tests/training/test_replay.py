@@ -1,0 +1,208 @@
+"""A replayed step learns what the ordinary one does, and is used only where it can."""
+
+import itertools
+import logging
+from functools import partial
+
+import pytest
+import torch
+from lightning.pytorch import Callback, Trainer
+from simulated_graphs import simulate_graphs
+from torch import nn
+
+from stnkit.training.classification import Classification
+from stnkit.training.replay import ReplayedGradients
+from stnkit.training.schedules import WarmupCosine
+
+STEPS = 8
+REPLAYS = STEPS - 2
+ADAMW = partial(torch.optim.AdamW, lr=0.01, fused=True)
+SGD = partial(torch.optim.SGD, lr=0.1, momentum=0.9, fused=True)
+
+
+@pytest.fixture
+def graphs(device, monkeypatch):
+    """The device, with real or imitated graphs, and repeatable kernels."""
+    if device.type == "cpu":
+        simulate_graphs(monkeypatch)
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
+    return device
+
+
+class Counting(nn.Module):
+    """Scales by the number of calls, which a replay would freeze."""
+
+    calls = 0
+
+    def forward(self, input):
+        self.calls += 1
+        return input / self.calls
+
+
+class Squaring(nn.Module):
+    replayable = True
+
+    def forward(self, input):
+        return input.square()
+
+
+class SquaringOnce(Squaring):
+    pass
+
+
+class Branching(nn.Module):
+    replayable = True
+
+    def forward(self, input):
+        return input if input.sum() > 0 else -input
+
+
+class Annealing(Callback):
+    def on_train_batch_end(self, trainer, task, *args):
+        task.label_smoothing = 1 / (1 + trainer.global_step)
+
+
+class Penalized(Classification):
+    def training_step(self, batch):
+        return super().training_step(batch) + self.model[0].weight.square().sum()
+
+
+def hooked():
+    layer, calls = nn.Identity(), itertools.count(1)
+    layer.register_forward_hook(lambda module, args, output: output / next(calls))
+    return layer
+
+
+def patched():
+    layer, calls = nn.Identity(), itertools.count(1)
+    layer.forward = lambda input: input / next(calls)
+    return layer
+
+
+def compiled():
+    layer = nn.Sequential(nn.ReLU())
+    layer.compile(backend="eager")
+    return layer
+
+
+def fit(device, cuda_graph, layer=nn.ReLU, optimizer=ADAMW, task=Classification, sizes=(6,), **own):
+    torch.manual_seed(0)
+    batches = [
+        (torch.randn(size, 5), torch.randint(3, (size,)))
+        for size in itertools.islice(itertools.cycle(sizes), 2 * STEPS)
+    ]
+    model = nn.Sequential(nn.Linear(5, 7), layer(), nn.Linear(7, 3))
+    learner = task(model, optimizer, WarmupCosine(0.3), cuda_graph=cuda_graph)
+    quiet = {"enable_checkpointing": False, "enable_progress_bar": False, "logger": False}
+    Trainer(
+        accelerator=device.type,
+        devices=1,
+        max_steps=STEPS,
+        limit_val_batches=0,
+        enable_model_summary=False,
+        **quiet,
+        **own,
+    ).fit(learner, torch.utils.data.DataLoader(batches, batch_size=None))
+    return learner
+
+
+def assert_same_learning(device, replays, **settings):
+    plain, fast = (fit(device, cuda_graph, **settings) for cuda_graph in (False, True))
+    assert (plain.replayed_steps, fast.replayed_steps) == (0, replays)
+    torch.testing.assert_close(fast.state_dict(), plain.state_dict(), atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"optimizer": SGD},
+        {"optimizer": partial(torch.optim.RMSprop, lr=0.01)},
+        {"gradient_clip_val": 0.01},
+        {"precision": "bf16-mixed"},
+        # The bias before it has a gradient of pure rounding error, which Adam would scale up.
+        {"layer": partial(nn.BatchNorm1d, 7), "optimizer": SGD},
+        {"layer": nn.Dropout},
+        {"layer": Squaring},
+    ],
+    ids=["adamw", "sgd", "rmsprop", "clipped", "bfloat16", "batch_norm", "dropout", "vouched"],
+)
+def test_a_replay_learns_the_same_weights(graphs, settings):
+    assert_same_learning(graphs, REPLAYS, **settings)
+
+
+def test_a_batch_of_another_shape_runs_in_the_ordinary_way(graphs):
+    assert_same_learning(graphs, REPLAYS - 2, sizes=(6, 6, 6, 1, 6, 4, 6, 6))
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [
+        ({"layer": Counting}, "Counting does not declare `replayable = True`"),
+        ({"layer": SquaringOnce}, "SquaringOnce does not declare"),
+        ({"layer": hooked}, "model.1 has hooks"),
+        ({"layer": patched}, "model.1.forward is a function from outside"),
+        ({"layer": compiled}, "the model is compiled"),
+        ({"task": Penalized}, "Penalized does not declare"),
+        ({"callbacks": Annealing()}, "Annealing does not declare"),
+        ({"accumulate_grad_batches": 2}, "gradients are accumulated"),
+    ],
+)
+def test_what_a_replay_would_miss_is_not_replayed(graphs, caplog, settings, reason):
+    with caplog.at_level(logging.INFO, "lightning.pytorch.utilities.rank_zero"):
+        logging.getLogger("lightning.pytorch.utilities.rank_zero").addHandler(caplog.handler)
+        assert fit(graphs, True, **settings).replayed_steps == 0
+        logging.getLogger("lightning.pytorch.utilities.rank_zero").removeHandler(caplog.handler)
+    assert reason in caplog.text
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"layer": Branching},
+        {"layer": partial(nn.BatchNorm1d, 7, momentum=None)},
+        {"precision": "16-mixed"},
+    ],
+    ids=["branch", "cumulative_batch_norm", "float16"],
+)
+def test_a_step_that_reads_from_the_gpu_is_not_replayed(cuda, settings):
+    assert_same_learning(cuda, 0, **settings)
+
+
+def test_the_command_logs_validates_and_resumes_alike(graphs, train, curve, monkeypatch):
+    recorded, record = [], ReplayedGradients._record
+    monkeypatch.setattr(
+        ReplayedGradients, "_record", lambda *args: recorded.append(True) or record(*args)
+    )
+    common = [
+        f"trainer.accelerator={graphs.type}",
+        "trainer.max_steps=10",
+        "trainer.val_check_interval=5",
+        "optimizer=sgd",
+    ]
+    plain = train(*common, "task.cuda_graph=false")
+    assert not recorded
+    fast = train(*common)
+    first_half = train(*common, "+trainer.callbacks=[{_target_:test_replay.StopHalfway}]")
+    resumed = train(*common, f"resume={first_half}/checkpoints/last.ckpt")
+    assert len(recorded) == 3
+
+    for tag in ("train/loss", "val/loss", "lr/localizer"):
+        assert curve(fast, tag) == pytest.approx(curve(plain, tag), abs=1e-4)
+    expected, *others = (
+        torch.load(folder / "checkpoints/last.ckpt", map_location="cpu")
+        for folder in (plain, fast, resumed)
+    )
+    for checkpoint in others:
+        torch.testing.assert_close(
+            checkpoint["state_dict"], expected["state_dict"], atol=1e-5, rtol=0
+        )
+        groups = checkpoint["optimizer_states"][0]["param_groups"]
+        assert groups == expected["optimizer_states"][0]["param_groups"]
+
+
+class StopHalfway(Callback):
+    replayable = True
+
+    def on_train_batch_end(self, trainer, *args):
+        trainer.should_stop |= 2 * trainer.global_step == trainer.max_steps
