@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from stnkit._ops.library import kernel
-from stnkit._ops.memory import backed, launch
+from stnkit._ops.memory import launch, new_tensor
 from stnkit._ops.operator import Fused, Primitive, Tensors, stacked
 
 _affine_grid_into = kernel("affine_grid_into")
@@ -62,10 +62,10 @@ class AffineGrid(Primitive):
     tensor_count = 1
 
     def allocate(self, theta: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
-        return theta.new_empty(theta.shape[0], *size, len(size))
+        return new_tensor(theta, (theta.shape[0], *size, len(size)))
 
     def run(self, theta: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
-        grid = backed(self.allocate(theta, size, align_corners))
+        grid = self.allocate(theta, size, align_corners)
         launch(_affine_grid_into, theta, grid, theta, align_corners)
         return grid
 
@@ -104,7 +104,7 @@ class AffineGridBackward(Fused):
     tensor_count = 2
 
     def allocate(self, upstream: Tensor, theta: Tensor, align_corners: bool) -> Tensor:
-        return theta.new_empty(theta.shape)
+        return new_tensor(theta, theta.shape)
 
     def run(self, upstream: Tensor, theta: Tensor, align_corners: bool) -> Tensor:
         gradient = self.allocate(upstream, theta, align_corners)

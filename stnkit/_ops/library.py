@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NoReturn
@@ -76,8 +77,8 @@ def kernel(name: str) -> Callable[..., int]:
     fragment.impl(name, torch.library.fallthrough_kernel, "Autograd")
     if cuda_failure:
         fragment.impl(name, _refuse_cuda, "CUDA")
-    call: Callable[..., int] = getattr(torch.ops.stnkit, name).default._op
-    return call
+    handle = torch._C._dispatch_find_schema_or_throw(f"stnkit::{name}", "")
+    return partial(torch._C._dispatch_call_boxed, handle)
 
 
 def build_info() -> dict[str, str]:

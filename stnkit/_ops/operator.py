@@ -15,6 +15,7 @@ from torch import _C, Tensor
 from torch._functorch.utils import enable_single_level_autograd_function, unwrap_dead_wrappers
 from torch.autograd import forward_ad
 from torch.autograd.function import Function, _SingleLevelFunction
+from torch.compiler import is_compiling
 
 from stnkit._ops.library import fragment
 
@@ -23,6 +24,35 @@ Tensors = Sequence[Tensor | None]
 
 _ORDINARY = (Tensor, torch.nn.Parameter)
 _is_legacy_batched = _C._functorch.is_legacy_batchedtensor
+
+
+def are_ordinary(*tensors: Any) -> bool:
+    """Whether no tracer, transform, dispatch mode or tensor subclass needs to see the operator."""
+    if (
+        is_compiling()
+        or _C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+        or _C._len_torch_dispatch_stack()
+        or _C._is_tracing()
+    ):
+        return False
+    for tensor in tensors:
+        if type(tensor) not in _ORDINARY or tensor.is_meta or _is_legacy_batched(tensor):
+            return False
+    return True
+
+
+def autograd_function(
+    name: str, forward: Callable[..., Any], backward: Callable[..., Any], **more: Callable[..., Any]
+) -> Any:
+    """An autograd Function less its hand-over to `torch.func`, which has had its turn."""
+    methods = {"forward": forward, "backward": backward, **more}
+    methods["_compiled_autograd_key"] = Function._compiled_autograd_key
+    namespace = {key: staticmethod(method) for key, method in methods.items()}
+    function: Any = type(name, (_SingleLevelFunction,), namespace)
+    # The engine would otherwise look `backward` up anew in each call, which takes microseconds.
+    function._backward_cls.apply = backward
+    return function
 
 
 class Operator(ABC):
@@ -45,23 +75,13 @@ class Operator(ABC):
         fragment.impl(self.name, self.autograd_kernel, "Autograd", with_keyset=True)
 
     def __call__(self, *arguments: Any) -> Any:
-        # A tracer, a transform, a dispatch mode or a tensor subclass needs to see the operator.
-        if (
-            torch.compiler.is_compiling()
-            or _C._are_functorch_transforms_active()
-            or forward_ad._current_level >= 0
-            or _C._len_torch_dispatch_stack()
-            or _C._is_tracing()
-        ):
+        tensors = [tensor for tensor in arguments[: self.tensor_count] if tensor is not None]
+        if not are_ordinary(*tensors):
             return self.op(*arguments)
-        requires_grad = False
-        for tensor in arguments[: self.tensor_count]:
-            if tensor is not None:
-                if type(tensor) not in _ORDINARY or tensor.is_meta or _is_legacy_batched(tensor):
-                    return self.op(*arguments)
-                requires_grad |= tensor.requires_grad
-        if requires_grad and torch.is_grad_enabled():
-            return self.record(*arguments)
+        if torch.is_grad_enabled():
+            for tensor in tensors:
+                if tensor.requires_grad:
+                    return self.record(*arguments)
         return self.run_eagerly(*arguments)
 
     @abstractmethod
@@ -128,7 +148,7 @@ class Primitive(Operator):
         def backward(ctx: Any, upstream: Tensor) -> tuple[Any, ...]:
             return self._gradients(ctx, upstream, ctx.saved_tensors)
 
-        return self._function(forward=forward, backward=backward)
+        return autograd_function(type(self).__name__, forward, backward)
 
     def _dispatched_function(self) -> Any:
         def forward(ctx: Any, *arguments_and_modes: Any) -> Any:
@@ -152,13 +172,7 @@ class Primitive(Operator):
                 ]
                 return self.tangent(tangents[: self.tensor_count], *primals, *ctx.settings)
 
-        return self._function(forward=forward, backward=backward, jvp=jvp)
-
-    def _function(self, **methods: Callable[..., Any]) -> Any:
-        """An autograd Function less its hand-over to `torch.func`, which has had its turn."""
-        methods["_compiled_autograd_key"] = Function._compiled_autograd_key
-        namespace = {name: staticmethod(method) for name, method in methods.items()}
-        return type(type(self).__name__, (_SingleLevelFunction,), namespace)
+        return autograd_function(type(self).__name__, forward, backward, jvp=jvp)
 
 
 class Fused(Operator):

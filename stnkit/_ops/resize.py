@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from stnkit._ops.library import FILTERS, kernel
-from stnkit._ops.memory import backed, is_channels_last, launch, new_image
+from stnkit._ops.memory import is_channels_last, launch, new_image
 from stnkit._ops.operator import Primitive, Tensors, stacked
 
 _resize_bands_into = kernel("resize_bands_into")
-_resize_into = kernel("resize_into")
+resize_into = kernel("resize_into")
 
 # Building the bands can take as long as a small resize, so those of recent sizes are kept.
 _MOST_TABLES = 64
@@ -24,15 +24,31 @@ def encode(mode: str, antialias: bool, align_corners: bool) -> Sequence[int]:
     return (FILTERS[mode], 1 if antialias else 0, 1 if align_corners else 0, 0)
 
 
-def _table_key(source: Tensor, *settings: Sequence[float]) -> Hashable | None:
-    """What a kept table is filed under, or None where none may be kept or used."""
-    stream = None
-    if source.is_cuda:
+def transposed(options: Sequence[int]) -> Sequence[int]:
+    return (*options[:3], 1 - options[3])
+
+
+def table_key(device: torch.device, dtype: torch.dtype, *settings: Sequence[float]) -> Hashable:
+    """What a table is kept under. `settings` are the two sizes, the steps and the options."""
+    return (device, dtype, *map(tuple, settings))
+
+
+def bands_for(
+    target: Tensor, source: Tensor, steps: Sequence[float], options: Sequence[int], key: Hashable
+) -> Tensor | None:
+    """The table of a resize's bands. With a `key` of None, none is kept or reused."""
+    if key is not None and source.is_cuda:
         # A graph outlives any cache, and another stream could run before the table is written.
-        if torch._C._cuda_isCurrentStreamCapturing():
-            return None
         stream = torch._C._cuda_getCurrentRawStream(source.get_device())
-    return (source.device, stream, source.dtype, source.shape[2:], *map(tuple, settings))
+        key = None if torch._C._cuda_isCurrentStreamCapturing() else (key, stream)
+    table = _tables.get(key)
+    if table is None:
+        table = launch(_resize_bands_into, source, target, source, steps, options)
+        if key is not None and table is not None and table.numel() <= _LARGEST_TABLE_BYTES:
+            if len(_tables) >= _MOST_TABLES:
+                _tables.clear()
+            _tables[key] = table
+    return table
 
 
 class Resize(Primitive):
@@ -67,22 +83,15 @@ class Resize(Primitive):
         channels_last: bool,
         key: Hashable | None = None,
     ) -> Tensor:
-        target = backed(self.allocate(source, size, steps, options, channels_last))
-        if target.numel() == 0:
-            return target
-        table = _tables.get(key)
-        if table is None:
-            table = launch(_resize_bands_into, source, target, source, steps, options)
-            if key is not None and table is not None and table.numel() <= _LARGEST_TABLE_BYTES:
-                if len(_tables) >= _MOST_TABLES:
-                    _tables.clear()
-                _tables[key] = table
-        launch(_resize_into, source, target, source, steps, options, table)
+        target = self.allocate(source, size, steps, options, channels_last)
+        if target.numel() > 0:
+            bands = bands_for(target, source, steps, options, key)
+            launch(resize_into, source, target, source, steps, options, bands)
         return target
 
     def _run_with_kept_bands(self, source: Tensor, *settings: Any) -> Tensor:
         size, steps, options, channels_last = settings
-        key = _table_key(source, size, steps, options)
+        key = table_key(source.device, source.dtype, source.shape[2:], size, steps, options)
         return self.run(source, size, steps, options, channels_last, key)
 
     def save(self, source: Tensor, *settings: Any) -> tuple[Tensors, Sequence[Any]]:
@@ -90,8 +99,7 @@ class Resize(Primitive):
 
     def backward(self, upstream: Tensor, needed: Sequence[bool], *saved: Any) -> Tensors:
         source_size, source_channels_last, _, steps, options, _ = saved
-        transposed = (*options[:3], 1 - options[3])
-        return (self(upstream, source_size, steps, transposed, source_channels_last),)
+        return (self(upstream, source_size, steps, transposed(options), source_channels_last),)
 
     def tangent(self, tangents: Tensors, *saved: Any) -> Tensor:
         tangent: Tensor = self(tangents[0], *saved[2:])

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from stnkit._ops.affine_grid import affine_grid_backward, grid_tangent
 from stnkit._ops.library import kernel
-from stnkit._ops.memory import backed, in_layout, is_channels_last, launch, new_image
+from stnkit._ops.memory import in_layout, is_channels_last, launch, new_image, new_tensor
 from stnkit._ops.operator import Fused, Primitive, Tensors, stacked
 from stnkit._ops.sampling_options import (
     Options,
@@ -21,8 +21,8 @@ from stnkit._ops.sampling_options import (
     is_matrix,
 )
 
-_sample_into = kernel("sample_into")
-_sample_backward_into = kernel("sample_backward_into")
+sample_into = kernel("sample_into")
+sample_backward_into = kernel("sample_backward_into")
 
 
 def _widened(tensor: Tensor) -> Tensor:
@@ -66,7 +66,7 @@ def _run_backward(
         return
     deterministic = torch.are_deterministic_algorithms_enabled()
     results = (grad_input, grad_coordinates)
-    launch(_sample_backward_into, upstream, *results, upstream, *arguments, deterministic)
+    launch(sample_backward_into, upstream, *results, upstream, *arguments, deterministic)
 
 
 class Sample(Primitive):
@@ -97,8 +97,8 @@ class Sample(Primitive):
         size: Sequence[int],
         options: Options,
     ) -> Tensor:
-        output = backed(self.allocate(input, coordinates, index, fill, size, options))
-        launch(_sample_into, input, output, input, coordinates, index, fill, options)
+        output = self.allocate(input, coordinates, index, fill, size, options)
+        launch(sample_into, input, output, input, coordinates, index, fill, options)
         return output
 
     def backward(
@@ -202,7 +202,7 @@ class Splat(Primitive):
         size: Sequence[int],
         options: Options,
     ) -> Tensor:
-        output = backed(self.allocate(values, coordinates, index, images, size, options))
+        output = self.allocate(values, coordinates, index, images, size, options)
         _run_backward(output, None, values, None, coordinates, index, None, options)
         return output
 
@@ -291,7 +291,7 @@ class SampleBackward(Fused):
             new_image(input, input.shape[0], input.shape[2:], is_channels_last(input))
             if to_input
             else input.new_empty(0),
-            coordinates.new_empty(*coordinates.shape if to_coordinates else (0,)),
+            new_tensor(coordinates, coordinates.shape if to_coordinates else (0,)),
         )
 
     def run(
@@ -308,8 +308,8 @@ class SampleBackward(Fused):
         arguments = (upstream, input, coordinates, index, fill, options)
         grad_input, grad_coordinates = self.allocate(*arguments, to_input, to_coordinates)
         _run_backward(
-            backed(grad_input) if to_input else None,
-            backed(grad_coordinates) if to_coordinates else None,
+            grad_input if to_input else None,
+            grad_coordinates if to_coordinates else None,
             *arguments,
         )
         return grad_input, grad_coordinates

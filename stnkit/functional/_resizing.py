@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from stnkit._ops.memory import is_channels_last
+from stnkit._ops.repeated import RepeatedResize
 from stnkit._ops.resize import encode
 from stnkit._ops.resize import resize as resize_operator
 from stnkit.functional import _names, _shortcuts
@@ -55,9 +56,9 @@ def resize(
         tensor([3., 4.])
     """
     settings = (size, mode, scale_factor, antialias, align_corners)
-    key, known = _shortcuts.look_up(input, input, "resize", *settings)
-    if known:
-        return _run(input, *known)
+    key, repeat = _shortcuts.look_up(input, input, "resize", *settings)
+    if repeat:
+        return repeat(input)
 
     mode = _names.resize_mode(mode)
     if align_corners and mode in _UNFILTERED:
@@ -85,9 +86,9 @@ def interpolate(
         tensor([[[1., 1., 2., 2.]]])
     """
     settings = (size, scale_factor, mode, align_corners, recompute_scale_factor, antialias)
-    key, known = _shortcuts.look_up(input, input, "interpolate", *settings)
-    if known:
-        return _run(input, *known)
+    key, repeat = _shortcuts.look_up(input, input, "interpolate", *settings)
+    if repeat:
+        return repeat(input)
 
     mode = _names.resize_mode(mode)
     if mode in _UNFILTERED and (align_corners is not None or antialias):
@@ -164,13 +165,8 @@ def _resize(
         image = input.reshape(math.prod(leading[:-1]), channels, *input.shape[-rank:])
     steps = (0.0,) * rank if factors is None else tuple([1 / f for f in factors[::-1]])
     options = encode(mode, antialias, align_corners)
-    output = _run(image, lengths, steps, options)
+    output = resize_operator(image, lengths, steps, options, is_channels_last(image))
     if image is not input:
         return output.reshape(*input.shape[:-rank], *lengths)
-    _shortcuts.remember(key, lengths, steps, options)
-    return output
-
-
-def _run(image: Tensor, *settings: Sequence[float]) -> Tensor:
-    output: Tensor = resize_operator(image, *settings, is_channels_last(image))
+    _shortcuts.remember(key, RepeatedResize.of, input, lengths, steps, options)
     return output

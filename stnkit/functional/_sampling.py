@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from stnkit._ops.repeated import RepeatedSample
 from stnkit._ops.sample import sample
 from stnkit._ops.sampling_options import encode
 from stnkit.functional import _batching, _names, _shortcuts
@@ -59,10 +60,9 @@ def grid_sample(
     """
     output: Tensor
     settings = (mode, padding_mode, align_corners, index, fill, coordinates, antialias)
-    key, known = _shortcuts.look_up(input, grid, "grid_sample", *settings)
-    if known:
-        output = sample(input, grid, None, None, *known)
-        return output
+    key, repeat = _shortcuts.look_up(input, grid, "grid_sample", *settings)
+    if repeat:
+        return repeat(input, grid)
 
     given = grid
     mode = _names.sampling_mode(mode, antialias)
@@ -91,7 +91,7 @@ def grid_sample(
         if len(points) == rank:
             output = sample(input, grid, index, fills, points, options)
             if grid is given and fills is None:
-                _shortcuts.remember(key, points, options)
+                _shortcuts.remember(key, RepeatedSample, input, grid, points, options)
         else:
             size = _batching.as_spatial(points, rank)
             grid = grid.reshape(grid.shape[0], *size, rank)
@@ -132,10 +132,9 @@ def warp(
     """
     output: Tensor
     settings = (size, mode, padding_mode, align_corners, index, fill, antialias)
-    key, known = _shortcuts.look_up(input, theta, "warp", *settings)
-    if known:
-        output = sample(input, theta, None, None, *known)
-        return output
+    key, repeat = _shortcuts.look_up(input, theta, "warp", *settings)
+    if repeat:
+        return repeat(input, theta)
 
     given = theta
     mode = _names.sampling_mode(mode, antialias)
@@ -155,7 +154,7 @@ def warp(
         options = encode(mode, "matrix", bool(align_corners), paddings)
         output = sample(input, theta, index, fills, lengths, options)
         if theta is given and fills is None:
-            _shortcuts.remember(key, lengths, options)
+            _shortcuts.remember(key, RepeatedSample, input, theta, lengths, options)
     return output if batched else output.squeeze(0)
 
 

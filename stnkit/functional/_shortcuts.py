@@ -3,41 +3,63 @@
 On small tensors, checking the arguments takes longer than the kernel does.
 """
 
-from collections.abc import Hashable
+import marshal
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from stnkit._ops.operator import are_ordinary
+
+Repeat = Callable[..., Tensor]
+
 _MOST_CALLS = 256
-_PLAIN = frozenset((str, int, float, bool, type(None), tuple, torch.Size))
-_known: dict[Hashable, tuple[Any, ...]] = {}
+_SCALARS = (str, int, float, bool, type(None))
+_known: dict[Hashable, Repeat] = {}
 
 
-def look_up(first: Tensor, second: Tensor, *options: Any) -> tuple[Hashable, Any]:
-    """Return a call's key, and what was remembered under it. Either may be None."""
-    if (
-        torch.compiler.is_compiling()
-        or type(first) is not Tensor
-        or type(second) is not Tensor
-        or torch._C._is_tracing()
-        or not _PLAIN.issuperset(map(type, options))
-    ):
+def look_up(first: Tensor, second: Tensor, *options: Any) -> tuple[Any, Repeat | None]:
+    """Return a call's key, and the function that repeats the call. Either may be None."""
+    if not are_ordinary(first, second):
         return None, None
     try:
-        key = (first.shape, first.dtype, first.device, second.shape, second.dtype, second.device)
-        return (key, options), _known.get((key, options))
-    except (TypeError, RuntimeError):  # symbolic or nested shapes, and tuples that hold lists
+        # Unlike equality, this tells 8 from 8.0. Version 2 ignores which objects are shared.
+        spelling = marshal.dumps(options, 2)
+    except ValueError:  # a class that is not built in
+        if torch.Size not in map(type, options):
+            return None, None
+        return look_up(first, second, *[tuple(o) if type(o) is torch.Size else o for o in options])
+    try:
+        key = (
+            first.shape,
+            first.stride(),
+            first.dtype,
+            first.device,
+            second.shape,
+            second.layout,
+            second.dtype,
+            second.device,
+            spelling,
+        )
+    except RuntimeError:  # sparse or nested tensors
         return None, None
+    return key, _known.get(key)
 
 
-def remember(key: Any, *settings: Any) -> None:
-    """File the operator's settings for a call whose tensors went to it unchanged."""
-    # A tensor inside a tuple could change its value, and still be the same key.
-    if key is None or any(
-        type(item) not in _PLAIN for option in key[1] if type(option) is tuple for item in option
-    ):
+def _is_plain(option: Any) -> bool:
+    if type(option) in (tuple, list):
+        return all(map(_is_plain, option))
+    return type(option) in _SCALARS
+
+
+def remember(key: Any, prepare: Callable[..., Any], *arguments: Any) -> None:
+    """File `prepare(*arguments).call`, for a call whose tensors went to the operator unchanged."""
+    # An array is spelt as its bytes, which leave out its dtype.
+    if key is None or not _is_plain(marshal.loads(key[-1])):
+        return
+    if any(isinstance(tensor, Tensor) and tensor.numel() == 0 for tensor in arguments):
         return
     if len(_known) >= _MOST_CALLS:
         _known.clear()
-    _known[key] = settings
+    _known[key] = prepare(*arguments).call

@@ -3,8 +3,10 @@
 import os
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import torch
 
@@ -14,13 +16,26 @@ from stnkit import functional, reference
 from .layouts import arrange, is_channels_last
 
 
+def _filled_on(device):
+    return lambda shape, strides, dtype: torch.empty_strided(
+        shape, strides, dtype=dtype, device=device
+    )
+
+
 @contextmanager
 def deterministic(enabled=True):
-    """This mode also fills fresh tensors with NaN, which exposes outputs left unwritten."""
+    """Also lets this mode fill stnkit's fresh tensors with NaN, exposing any left unwritten."""
+    filled = {f"_empty_strided_{device}": _filled_on(device) for device in ("cpu", "cuda")}
     before = torch.get_deterministic_debug_mode()
     torch.set_deterministic_debug_mode("error" if enabled else "default")
     try:
-        yield
+        with (
+            mock.patch("stnkit._ops.memory._compiler", SimpleNamespace(**filled))
+            if enabled
+            else nullcontext(),
+            mock.patch("stnkit.functional._shortcuts._known", {}),
+        ):
+            yield
     finally:
         torch.set_deterministic_debug_mode(before)
 
