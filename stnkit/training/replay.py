@@ -1,11 +1,12 @@
 """A training step recorded once as CUDA graphs, then replayed with no Python between kernels.
 
 A small model's step is a hundred kernels of a few microseconds, so launching them is most of its
-time. These classes know nothing of Lightning, and `replayable` says what they may be given.
+time. This knows nothing of Lightning, and `replayable` says what it may be given.
 """
 
+import gc
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -24,77 +25,109 @@ def new_stream(device: torch.device) -> torch.cuda.Stream | None:
     return torch.cuda.Stream(device) if device.type == "cuda" else None
 
 
-class ReplayedGradients:
-    """Sets the parameters' gradients from a batch, by replaying forward and backward.
+class ReplayedStep:
+    """Forward, backward and the optimiser's update, for one batch at each call.
 
     The first batches, and any of another shape than the recorded one, run in the ordinary way.
+    So does the update of an optimiser that keeps its step count on the host.
 
     Args:
-        loss: Maps a batch to a scalar.
+        loss: Maps a batch, which is a tuple of tensors, to a scalar.
         parameters: Those that `loss` reads.
-        stream: Where the step is recorded. Replays that overlap in time need different ones,
-            because cuBLAS keeps one workspace for each stream.
+        optimizer: Its learning rates may change between calls, and its other settings may not.
+        stream: Where the step is recorded; with None it never is. Replays that overlap in time
+            need different ones, because cuBLAS keeps one workspace for each stream.
+        clip: Called between backward and the update.
+        report: Called with the reason, if the step turns out not to be replayable.
 
     Attributes:
-        replayed: Whether the last call was a replay, which leaves the gradients at fixed addresses.
-        obstacle: Why the step turned out not to be replayable, if so.
+        replays: How many calls were replays.
     """
 
     def __init__(
         self,
         loss: Callable[[Any], Tensor],
-        parameters: Iterable[nn.Parameter],
-        stream: torch.cuda.Stream,
+        parameters: Sequence[nn.Parameter],
+        optimizer: Optimizer,
+        stream: torch.cuda.Stream | None,
+        clip: Callable[[], None] = lambda: None,
+        report: Callable[[str], None] = warnings.warn,
     ) -> None:
         self.loss = loss
-        self.parameters = list(parameters)
+        self.parameters = parameters
+        self.optimizer = optimizer
         self.stream = stream
-        self.replayed = False
-        self.obstacle: str | None = None
+        self.clip = clip
+        self.report = report
+        self.replays = 0
         self._calls = 0
         self._graph: torch.cuda.CUDAGraph | None = None
+        self._rates: list[Tensor] = []
+        if stream is not None and _is_memory_short(stream.device):
+            torch.cuda.empty_cache()
 
     def __call__(self, batch: Any) -> Tensor:
-        """Return the detached loss, which the next call may overwrite."""
+        """Return the detached loss. The next call may overwrite it, like the gradients."""
         self._calls += 1
-        self.replayed = False
-        if self._calls == _ORDINARY_STEPS:
-            return self._run_watched(batch)
-        if self._calls < _ORDINARY_STEPS or self.obstacle:
-            return self._run(batch)
-        if self._graph is None:
-            self._graph = self._record(batch)
-        elif not self._load(batch):
-            return self._run(batch)
-        self._graph.replay()
-        for parameter, gradient in zip(self.parameters, self._gradients, strict=True):
-            parameter.grad = gradient
-        self.replayed = True
-        return self._result
+        if self.stream is None or self._calls < _ORDINARY_STEPS:
+            loss = self._differentiate(batch)
+        elif self._calls == _ORDINARY_STEPS:
+            loss = self._differentiate_watched(batch)
+        else:
+            if self._graph is None:
+                self._graph = self._record(batch, self.stream)
+            if self._load(batch):
+                return self._replay(self._graph)
+            loss = self._differentiate(batch)
+        self.optimizer.step()
+        return loss
 
-    def _run(self, batch: Any) -> Tensor:
+    def _differentiate(self, batch: Any) -> Tensor:
         for parameter in self.parameters:
             parameter.grad = None
         loss = self.loss(batch)
-        with torch.autocast(loss.device.type, enabled=False):
-            loss.backward()
+        loss.backward()
+        self.clip()
         return loss.detach()
 
-    def _run_watched(self, batch: Any) -> Tensor:
+    def _differentiate_watched(self, batch: Any) -> Tensor:
         with _synchronisations() as found:
-            loss = self._run(batch)
+            loss = self._differentiate(batch)
         if found:
-            self.obstacle = f"the step waits for the GPU at {found[0]}"
+            self._give_up(f"the step waits for the GPU at {found[0]}")
         elif not isinstance(batch, tuple | list) or not all(map(torch.is_tensor, batch)):
-            self.obstacle = "a batch holds something other than tensors"
+            self._give_up("a batch holds something other than tensors")
+        elif _is_memory_short(loss.device):
+            self._give_up("the step's memory would not fit twice")
         return loss
 
-    def _record(self, batch: Any) -> torch.cuda.CUDAGraph:
+    def _give_up(self, obstacle: str) -> None:
+        self.stream = None
+        self.report(obstacle)
+
+    def _record(self, batch: Any, stream: torch.cuda.Stream) -> torch.cuda.CUDAGraph:
         self._inputs = pytree.tree_map(torch.clone, batch)
-        with _recording(self.stream) as graph:
-            self._result = self._run(self._inputs)
+        groups = self.optimizer.param_groups
+        if type(self.optimizer) in (SGD, Adam, AdamW) and all(group["fused"] for group in groups):
+            self._rates = [torch.zeros((), device=stream.device) for _ in groups]
+        with _recording(stream) as graph:
+            self._result = self._differentiate(self._inputs)
+            if self._rates:
+                self._update_at_device_rates()
         self._gradients = [parameter.grad for parameter in self.parameters]
         return graph
+
+    def _update_at_device_rates(self) -> None:
+        # The optimiser's own groups keep plain numbers, for schedulers, loggers and checkpoints.
+        groups = self.optimizer.param_groups
+        self.optimizer.param_groups = [
+            group | {"lr": rate, "capturable": True}
+            for group, rate in zip(groups, self._rates, strict=True)
+        ]
+        try:
+            self.optimizer.step()
+        finally:
+            self.optimizer.param_groups = groups
 
     def _load(self, batch: Any) -> bool:
         pairs = list(zip(self._inputs, batch, strict=True))
@@ -104,46 +137,26 @@ class ReplayedGradients:
             kept.copy_(new)
         return True
 
-
-class ReplayedOptimizer:
-    """Replays an optimiser's step on the gradients that `ReplayedGradients` has just replayed.
-
-    The graph reads the learning rates from tensors of its own, so the optimiser keeps plain numbers
-    for schedulers, loggers and checkpoints. Its other settings must not change.
-    """
-
-    def __init__(self, optimizer: Optimizer, stream: torch.cuda.Stream) -> None:
-        self.optimizer = optimizer
-        self.stream = stream
-        self._rates = [torch.zeros((), device=stream.device) for _ in optimizer.param_groups]
-        self._graph: torch.cuda.CUDAGraph | None = None
-
-    @staticmethod
-    def supports(optimizer: Optimizer) -> bool:
-        """Only these keep their step count on the device, and can read their rate there."""
-        return type(optimizer) in (SGD, Adam, AdamW) and all(
-            group["fused"] for group in optimizer.param_groups
-        )
-
-    def step(self) -> None:
-        if self._graph is None:
-            self._graph = self._record()
-        for rate, group in zip(self._rates, self.optimizer.param_groups, strict=True):
+    def _replay(self, graph: torch.cuda.CUDAGraph) -> Tensor:
+        for rate, group in zip(self._rates, self.optimizer.param_groups, strict=False):
             rate.fill_(group["lr"])
-        self._graph.replay()
+        graph.replay()
+        self.replays += 1
+        # Validation and ordinary steps drop the gradients that the graph writes to.
+        for parameter, gradient in zip(self.parameters, self._gradients, strict=True):
+            if parameter.grad is not gradient:
+                parameter.grad = gradient
+        if not self._rates:
+            self.optimizer.step()
+        return self._result
 
-    def _record(self) -> torch.cuda.CUDAGraph:
-        groups = self.optimizer.param_groups
-        self.optimizer.param_groups = [
-            group | {"lr": rate, "capturable": True}
-            for group, rate in zip(groups, self._rates, strict=True)
-        ]
-        try:
-            with _recording(self.stream) as graph:
-                self.optimizer.step()
-        finally:
-            self.optimizer.param_groups = groups
-        return graph
+
+def _is_memory_short(device: torch.device) -> bool:
+    """A graph keeps a step's memory to itself, beside what validation needs."""
+    if device.type != "cuda":
+        return False
+    free_bytes, _ = torch.cuda.mem_get_info(device)
+    return 2 * torch.cuda.memory_reserved(device) > free_bytes
 
 
 @contextmanager
@@ -152,13 +165,18 @@ def _recording(stream: torch.cuda.Stream) -> Iterator[torch.cuda.CUDAGraph]:
     graph = torch.cuda.CUDAGraph()
     caller = torch.cuda.current_stream()
     stream.wait_stream(caller)
+    # Collecting an earlier run's graph would free GPU memory, which is forbidden while recording.
+    collecting = gc.isenabled()
     with torch.cuda.stream(stream):
         # A data loader's thread may pin memory meanwhile, which the global mode forbids.
         graph.capture_begin(capture_error_mode="thread_local")
+        gc.disable()
         try:
             yield graph
         finally:
             graph.capture_end()
+            if collecting:
+                gc.enable()
     caller.wait_stream(stream)
 
 

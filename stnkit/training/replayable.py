@@ -14,8 +14,9 @@ from lightning.pytorch import callbacks as lightning_callbacks
 from lightning.pytorch.plugins import DoublePrecision, MixedPrecision, Precision
 from lightning.pytorch.strategies import SingleDeviceStrategy
 from torch import nn
+from torch.optim import LBFGS
 
-_KNOWN_CODE = ("stnkit.", "torch.nn.", "torchvision.models.", "torchvision.ops.")
+_KNOWN_CODE = ("stnkit.", "torch.nn.", "torch.optim.", "torchvision.models.", "torchvision.ops.")
 _WATCHING_CALLBACKS = (
     lightning_callbacks.DeviceStatsMonitor,
     lightning_callbacks.EarlyStopping,
@@ -28,6 +29,19 @@ _WATCHING_CALLBACKS = (
     lightning_callbacks.TQDMProgressBar,
 )
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+# Lightning calls these from inside its step, which a replay takes the place of.
+_STEP_HOOKS = (
+    "training_step",
+    "backward",
+    "configure_gradient_clipping",
+    "optimizer_step",
+    "optimizer_zero_grad",
+    "on_before_zero_grad",
+    "on_before_backward",
+    "on_after_backward",
+    "on_before_optimizer_step",
+)
+_BASES = ("lightning.", "stnkit.training.task")
 
 
 def find_obstacle(task: LightningModule) -> str | None:
@@ -47,9 +61,18 @@ def _trainer_obstacles(trainer: Trainer) -> Iterator[str]:
         yield f"the precision is {trainer.precision}"
     if trainer._detect_anomaly:
         yield "anomaly detection is on"
+    for optimizer in trainer.optimizers:
+        if isinstance(optimizer, LBFGS):
+            yield "LBFGS evaluates the loss several times in a step"
+        elif not _is_known(type(optimizer)):
+            yield _unvouched(type(optimizer))
     for callback in trainer.callbacks:  # type: ignore[attr-defined]
         if type(callback) not in _WATCHING_CALLBACKS and not _is_known(type(callback)):
             yield _unvouched(type(callback))
+    for owner in (trainer.lightning_module, *trainer.callbacks):  # type: ignore[attr-defined]
+        for name in _STEP_HOOKS:
+            if hasattr(owner, name) and not getattr(owner, name).__module__.startswith(_BASES):
+                yield f"{type(owner).__name__} has its own `{name}`"
 
 
 def module_obstacles(root: nn.Module) -> Iterator[str]:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from lightning.pytorch import LightningModule
-from lightning.pytorch.utilities.rank_zero import rank_zero_info
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 from torch.optim import Optimizer
@@ -12,9 +11,8 @@ from torch.optim.lr_scheduler import LambdaLR
 
 from stnkit._settings import check_flag, check_number
 from stnkit.nn.transformer import SpatialTransformer
-from stnkit.training import replay
-from stnkit.training.replay import ReplayedGradients, ReplayedOptimizer
-from stnkit.training.replayable import find_obstacle
+from stnkit.training.replay import ReplayedStep
+from stnkit.training.replay_loop import start_replaying, stop_replaying
 
 
 class Task(LightningModule):
@@ -30,7 +28,7 @@ class Task(LightningModule):
         cuda_graph: Replay the step as a CUDA graph wherever that gives the same result.
 
     Attributes:
-        replayed_steps: How many steps were replays.
+        replayed_steps: How many steps of the last finished `fit` were replays.
     """
 
     kind: ClassVar[str]
@@ -53,15 +51,15 @@ class Task(LightningModule):
         self.localizer_lr_scale = check_number("localizer_lr_scale", localizer_lr_scale)
         self.cuda_graph = check_flag("cuda_graph", cuda_graph)
         self.replayed_steps = 0
-        self._gradients: ReplayedGradients | None = None
-        self._update: ReplayedOptimizer | None = None
+        self._replayed: ReplayedStep | None = None
 
     def training_loss(self, batch: Any) -> Tensor:
         """Return the scalar to minimise. A replay skips this code, so it must not log or count."""
         raise NotImplementedError
 
-    def is_logging_step(self, step: int) -> bool:
-        """Whether step number `step`, counted from 1, is one whose values are logged."""
+    def is_logging_step(self) -> bool:
+        """Whether the values of the step just taken are logged."""
+        step = self.trainer.global_step
         interval = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
         return bool(interval) and (step % interval == 0 or step == self.trainer.max_steps)
 
@@ -100,60 +98,22 @@ class Task(LightningModule):
             "lr_scheduler": {"scheduler": scheduler, "interval": "step", "name": "lr"},
         }
 
-    def on_train_start(self) -> None:
-        self._gradients = self._update = None
-        if not self.cuda_graph or (stream := replay.new_stream(self.device)) is None:
-            return
-        if obstacle := find_obstacle(self):
-            _report(obstacle)
-            return
-        self._gradients = ReplayedGradients(self.training_loss, self.parameters(), stream)
-        (optimizer,) = self.trainer.optimizers
-        # Lightning clips inside the optimiser's own step.
-        if ReplayedOptimizer.supports(optimizer) and not self.trainer.gradient_clip_val:
-            self._update = ReplayedOptimizer(optimizer, stream)
-
     def training_step(self, batch: Any) -> Tensor:
-        if self._gradients is None:
-            loss = self.training_loss(batch)
-        else:
-            loss = self._replay(self._gradients, batch)
+        return self.training_loss(batch)
+
+    def on_train_start(self) -> None:
+        if self.cuda_graph:
+            self._replayed = start_replaying(self, self.training_loss)
+
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
         # The progress bar reads a logged value back at once, which makes the host wait for the GPU.
-        if self.is_logging_step(self.global_step + 1):
-            self.log("train/loss", loss, prog_bar=True)
-        return loss
-
-    def _replay(self, gradients: ReplayedGradients, batch: Any) -> Tensor:
-        known = gradients.obstacle
-        loss = gradients(batch)
-        self.replayed_steps += gradients.replayed
-        if gradients.obstacle and not known:
-            _report(gradients.obstacle)
-        return loss
-
-    # A replayed `training_step` has set the gradients already, so the next two have nothing to do.
-
-    def optimizer_zero_grad(self, *args: Any, **kwargs: Any) -> None:
-        if self._gradients is None:
-            super().optimizer_zero_grad(*args, **kwargs)
-
-    def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
-        if self._gradients is None:
-            super().backward(loss, *args, **kwargs)
-
-    def optimizer_step(
-        self, epoch: int, batch_idx: int, optimizer: Any, optimizer_closure: Any = None
-    ) -> None:
-        if self._gradients is None or self._update is None:
-            super().optimizer_step(epoch, batch_idx, optimizer, optimizer_closure)
-            return
-        optimizer_closure()
-        (self._update if self._gradients.replayed else self._update.optimizer).step()
+        batches = self.trainer.accumulate_grad_batches
+        if (batch_idx + 1) % batches == 0 and self.is_logging_step():
+            # Lightning has divided the loss by the number of batches in a step.
+            self.log("train/loss", outputs["loss"] * batches, prog_bar=True)
 
     def on_train_end(self) -> None:
-        # The graphs hold the memory of a whole step.
-        self._gradients = self._update = None
-
-
-def _report(obstacle: str) -> None:
-    rank_zero_info(f"Training without a CUDA graph, because {obstacle}.")
+        self.replayed_steps = self._replayed.replays if self._replayed else 0
+        # The graph holds the memory of a whole step.
+        self._replayed = None
+        stop_replaying(self)

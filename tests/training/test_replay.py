@@ -11,7 +11,7 @@ from simulated_graphs import simulate_graphs
 from torch import nn
 
 from stnkit.training.classification import Classification
-from stnkit.training.replay import ReplayedGradients
+from stnkit.training.replay import ReplayedStep
 from stnkit.training.schedules import WarmupCosine
 
 STEPS = 8
@@ -63,6 +63,8 @@ class Annealing(Callback):
 
 
 class Penalized(Classification):
+    replayable = True
+
     def training_step(self, batch):
         return super().training_step(batch) + self.model[0].weight.square().sum()
 
@@ -143,8 +145,9 @@ def test_a_batch_of_another_shape_runs_in_the_ordinary_way(graphs):
         ({"layer": hooked}, "model.1 has hooks"),
         ({"layer": patched}, "model.1.forward is a function from outside"),
         ({"layer": compiled}, "the model is compiled"),
-        ({"task": Penalized}, "Penalized does not declare"),
+        ({"task": Penalized}, "Penalized has its own `training_step`"),
         ({"callbacks": Annealing()}, "Annealing does not declare"),
+        ({"optimizer": partial(torch.optim.LBFGS, max_iter=2)}, "LBFGS evaluates the loss"),
         ({"accumulate_grad_batches": 2}, "gradients are accumulated"),
     ],
 )
@@ -170,9 +173,9 @@ def test_a_step_that_reads_from_the_gpu_is_not_replayed(cuda, settings):
 
 
 def test_the_command_logs_validates_and_resumes_alike(graphs, train, curve, monkeypatch):
-    recorded, record = [], ReplayedGradients._record
+    recorded, record = [], ReplayedStep._record
     monkeypatch.setattr(
-        ReplayedGradients, "_record", lambda *args: recorded.append(True) or record(*args)
+        ReplayedStep, "_record", lambda *args: recorded.append(True) or record(*args)
     )
     common = [
         f"trainer.accelerator={graphs.type}",
