@@ -1,14 +1,47 @@
 """Spatial transformers for PyTorch, on fast CUDA and CPU kernels."""
 
 from stnkit import functional, nn, reference
-from stnkit.nn import Affine, AffineGrid, AntialiasResize, GridSampler, SpatialTransformer, Warp
+from stnkit.nn import (
+    Affine,
+    AffineGrid,
+    AntialiasResize,
+    Attention,
+    BSpline,
+    Dense,
+    Diffeomorphic,
+    GridSampler,
+    InverseCompositionalTransformer,
+    LogPolar,
+    ParallelTransformer,
+    Projective,
+    RecurrentTransformer,
+    Rigid,
+    Similarity,
+    SpatialTransformer,
+    ThinPlateSpline,
+    Translation,
+    Warp,
+)
 
 __all__ = [
     "Affine",
     "AffineGrid",
     "AntialiasResize",
+    "Attention",
+    "BSpline",
+    "Dense",
+    "Diffeomorphic",
     "GridSampler",
+    "InverseCompositionalTransformer",
+    "LogPolar",
+    "ParallelTransformer",
+    "Projective",
+    "RecurrentTransformer",
+    "Rigid",
+    "Similarity",
     "SpatialTransformer",
+    "ThinPlateSpline",
+    "Translation",
     "Warp",
     "functional",
     "nn",

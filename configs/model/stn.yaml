@@ -1,21 +1,20 @@
+defaults:
+  - _self_
+  - localizer: small
+  - transform: affine
+  - arrangement: single
+  - classifier: small
+
 _target_: stnkit.models.TransformerNet
+# A size is a list, a fraction of the input's such as 0.5, or null for the input's.
 localizer_size: [21, 21]
-localizer:
-  _target_: stnkit.models.ConvNet
-  _partial_: true
-  channels: [16, 32]
-  kernel_sizes: [4, 4]
-  hidden: [64]
-transform:
-  _target_: stnkit.Affine
 size: [20, 20]
+pool: 1
 mode: bilinear
 padding_mode: zeros
 align_corners: false
+antialias: false
 fused: false
-classifier:
-  _target_: stnkit.models.ConvNet
-  _partial_: true
-  channels: [16, 32]
-  kernel_sizes: [5, 3]
-  hidden: [128]
+separate_localizers: false
+sequence: false
+shared_layers: 0

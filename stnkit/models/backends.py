@@ -1,10 +1,18 @@
 """Run a model's resampling layers on torch's own operators, for comparison."""
 
+from collections.abc import Sequence
+
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from stnkit._settings import check_choice
 from stnkit.nn.layers import AffineGrid, AntialiasResize, GridSampler, Warp
+from stnkit.nn.operators import Operators
+from stnkit.nn.transforms import MatrixMap
+
+# Stands for infinity, which torch's sampler turns into NaN.
+_FAR_OUTSIDE = 1e4
 
 
 class TorchAffineGrid(nn.Module):
@@ -17,7 +25,10 @@ class TorchAffineGrid(nn.Module):
         size = default_size if self.size is None else self.size
         rank = theta.shape[-1] - 1
         lengths = [size] * rank if isinstance(size, int) else size[-rank:]
-        return F.affine_grid(theta, [len(theta), 1, *lengths], self.align_corners)
+        if theta.shape[1] == rank:
+            return F.affine_grid(theta, [len(theta), 1, *lengths], self.align_corners)
+        centres = _identity_grid(lengths, theta, self.align_corners)
+        return MatrixMap(theta).map_points(centres).clamp(-_FAR_OUTSIDE, _FAR_OUTSIDE)
 
 
 class TorchGridSampler(nn.Module):
@@ -33,8 +44,9 @@ class TorchGridSampler(nn.Module):
         )
         self.align_corners = layer.align_corners
 
-    def forward(self, input: Tensor, grid: Tensor) -> Tensor:
-        return F.grid_sample(input, grid, self.mode, self.padding_mode, self.align_corners)
+    def forward(self, input: Tensor, grid: Tensor, index: Tensor | None = None) -> Tensor:
+        input = input if index is None else input.index_select(0, index)
+        return _grid_sample(input, grid, self.mode, self.padding_mode, self.align_corners)
 
 
 class TorchWarp(nn.Module):
@@ -43,8 +55,8 @@ class TorchWarp(nn.Module):
         self.affine_grid = TorchAffineGrid(layer)
         self.sampler = TorchGridSampler(layer)
 
-    def forward(self, input: Tensor, theta: Tensor) -> Tensor:
-        output: Tensor = self.sampler(input, self.affine_grid(theta, input.shape[2:]))
+    def forward(self, input: Tensor, theta: Tensor, index: Tensor | None = None) -> Tensor:
+        output: Tensor = self.sampler(input, self.affine_grid(theta, input.shape[2:]), index)
         return output
 
 
@@ -69,11 +81,54 @@ class TorchResize(nn.Module):
         return output
 
 
+class TorchOperators(Operators):
+    def __init__(self, layer: Operators) -> None:
+        super().__init__()
+
+    def identity_grid(self, size: Sequence[int], like: Tensor, align_corners: bool) -> Tensor:
+        return _identity_grid(size, like, align_corners)
+
+    def _sample(self, image: Tensor, grid: Tensor, align_corners: bool) -> Tensor:
+        return _grid_sample(image, grid, "bilinear", "border", align_corners)
+
+    def _resize(self, image: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
+        mode = ("linear", "bilinear", "trilinear")[len(size) - 1]
+        output: Tensor = F.interpolate(image, size, mode=mode, align_corners=align_corners)
+        return output
+
+    def integrate(self, velocity: Tensor, steps: int, align_corners: bool) -> Tensor:
+        centres = _identity_grid(velocity.shape[1:-1], velocity, align_corners)
+        field = velocity.movedim(-1, 1) / 2**steps
+        for _ in range(steps):
+            field = field + self._sample(field, centres + field.movedim(1, -1), align_corners)
+        return field.movedim(1, -1)
+
+
+def _identity_grid(size: Sequence[int], like: Tensor, align_corners: bool) -> Tensor:
+    ends = [(length - 1) / max(length - align_corners, 1) for length in size]
+    axes = [
+        torch.linspace(-end, end, length, dtype=like.dtype, device=like.device)
+        for end, length in zip(ends, size, strict=True)
+    ]
+    return torch.stack(torch.meshgrid(axes, indexing="ij")[::-1], -1)[None]
+
+
+def _grid_sample(
+    input: Tensor, grid: Tensor, mode: str, padding_mode: str, align_corners: bool
+) -> Tensor:
+    """torch's sampler neither broadcasts nor mixes dtypes."""
+    (batch,) = torch.broadcast_shapes(input.shape[:1], grid.shape[:1])
+    dtype = torch.promote_types(input.dtype, grid.dtype)
+    image, grid = (tensor.to(dtype).expand(batch, *tensor.shape[1:]) for tensor in (input, grid))
+    return F.grid_sample(image, grid, mode, padding_mode, align_corners).to(input.dtype)
+
+
 _TORCH_TWINS: dict[type[nn.Module], type[nn.Module]] = {
     AffineGrid: TorchAffineGrid,
     GridSampler: TorchGridSampler,
     Warp: TorchWarp,
     AntialiasResize: TorchResize,
+    Operators: TorchOperators,
 }
 
 

@@ -1,12 +1,17 @@
-"""Transforms as values, and the modules that make them from a localiser's output."""
+"""Transforms as values: batches of maps that give grids, move points, compose and invert."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from stnkit.functional import affine_grid
+from stnkit.functional._arguments import rank_of_theta, spatial_size
+from stnkit.nn import _algebra, _newton
+from stnkit.nn.operators import Operators, half_lengths
 
 
 class Transform(ABC):
@@ -14,6 +19,9 @@ class Transform(ABC):
 
     matrix: Tensor | None = None
     """The theta that `warp` takes, or None for a map that no matrix describes."""
+
+    align_corners: bool = False
+    """The pixel convention of `grid`."""
 
     @abstractmethod
     def grid(self, size: Sequence[int]) -> Tensor:
@@ -23,20 +31,63 @@ class Transform(ABC):
     def map_points(self, points: Tensor) -> Tensor:
         """Return the input positions of output `points`: (N or 1, ..., D) to (N, ..., D)."""
 
+    def inverse(self) -> "Transform":
+        """Return the maps from input to output.
 
-class AffineMap(Transform):
+        Without a closed form they are solved point by point, and give NaN where that fails.
+        """
+        return _Inverse(self)
+
+    def __matmul__(self, inner: "Transform") -> "Transform":
+        """Return `p -> self(inner(p))`: warping by `self` and then by `inner`, in one sampling."""
+        if not isinstance(inner, Transform):
+            return NotImplemented
+        if self.align_corners != inner.align_corners:
+            raise ValueError("transforms compose only if they have the same align_corners")
+        if self.matrix is None or inner.matrix is None:
+            return _Composition(self, inner)
+        if self.matrix.shape[2] != inner.matrix.shape[2]:
+            raise ValueError(
+                "transforms compose only if they have the same rank, got matrices "
+                f"{tuple(self.matrix.shape)} and {tuple(inner.matrix.shape)}"
+            )
+        outer = _square(self.matrix) if _is_projective(inner.matrix) else self.matrix
+        product = _algebra.times_vector(_square(inner.matrix).mT[:, None], outer)
+        return MatrixMap(product, self.align_corners)
+
+    def determinants(self, size: Sequence[int]) -> Tensor:
+        """Return the Jacobian's determinant between the pixels of an output: (N, *(size - 1)).
+
+        It is 1 at the identity, and at most 0 where the map folds or mirrors.
+        """
+        grid = self.grid(size)
+        corner = (slice(None), *[slice(length - 1) for length in size])
+        columns = [
+            grid.diff(dim=len(size) - axis)[corner] * pixels
+            for axis, pixels in enumerate(half_lengths(size, self.align_corners))
+        ]
+        return _algebra.determinant(columns)
+
+
+class MatrixMap(Transform):
     """The maps `p -> matrix[n] @ (p, 1)`.
 
     Args:
-        matrix: (N, D, D+1).
+        matrix: (N, D, D+1) affine or (N, D+1, D+1) projective.
         align_corners: The pixel convention of `grid`.
+
+    Example:
+        >>> shift = MatrixMap(torch.tensor([[[1.0, 0.25]]]))
+        >>> (shift @ shift).inverse().map_points(torch.zeros(1, 1))
+        tensor([[-0.5000]])
     """
 
     matrix: Tensor
 
     def __init__(self, matrix: Tensor, align_corners: bool = False) -> None:
-        if matrix.ndim != 3 or matrix.shape[2] != matrix.shape[1] + 1:
-            raise ValueError(f"matrix must be (N, D, D+1), got {tuple(matrix.shape)}")
+        self.rank = rank_of_theta(matrix, "matrix")
+        if matrix.ndim != 3:
+            raise ValueError(f"matrix must have a batch axis, got {tuple(matrix.shape)}")
         self.matrix = matrix
         self.align_corners = align_corners
 
@@ -44,59 +95,132 @@ class AffineMap(Transform):
         return affine_grid(self.matrix, size, self.align_corners)
 
     def map_points(self, points: Tensor) -> Tensor:
-        batch, rank, _ = self.matrix.shape
-        if (
-            points.ndim < 2
-            or points.shape[-1] != rank
-            or not (points.shape[0] in (1, batch) or batch == 1)
-        ):
-            raise ValueError(
-                f"points must be ({batch} or 1, ..., {rank}), got {tuple(points.shape)}"
-            )
-        matrix = self.matrix.reshape(batch, *[1] * (points.ndim - 2), rank, rank + 1)
-        # Not a matrix product, which autocast and TF32 would round to a fraction of a pixel.
-        return (matrix[..., :rank] * points.unsqueeze(-2)).sum(-1) + matrix[..., rank]
+        _check_points(points, self.matrix.shape[0], self.rank)
+        matrix = self.matrix[(slice(None), *[None] * (points.ndim - 2))]
+        mapped = _algebra.times_vector(matrix[..., :-1], points) + matrix[..., -1]
+        if not _is_projective(self.matrix):
+            return mapped
+        divisor = mapped[..., -1:]
+        visible = divisor * matrix[..., -1, -1:] > 0
+        quotient = mapped[..., :-1] / torch.where(visible, divisor, 1)
+        return torch.where(visible | quotient.isnan(), quotient, math.inf)
+
+    def inverse(self) -> "MatrixMap":
+        """Return the inverse matrices, which are not finite where `matrix` is singular."""
+        square = _square(self.matrix.to(torch.promote_types(self.matrix.dtype, torch.float32)))
+        return MatrixMap(_algebra.inverse(square)[:, : self.matrix.shape[1]], self.align_corners)
 
 
-class Parameterization(nn.Module, ABC):
-    """Turns (N, `num_parameters`) numbers into a `Transform`. Zeros give the identity."""
+@dataclass(frozen=True)
+class Frame:
+    """What a family of transforms knows about the image that it is to warp."""
 
-    num_parameters: int
+    rank: int
+    align_corners: bool = False
+    input_size: tuple[int, ...] | None = None
+    """The image's spatial size. None stands for any square or cube."""
+    operators: Operators = field(default_factory=Operators)
 
-    @abstractmethod
-    def forward(self, parameters: Tensor, align_corners: bool = False) -> Transform:
-        """Return the transform that `parameters` describe."""
+    def extents(self, spacing: Sequence[float] | None = None) -> list[float]:
+        """The length of one normalized unit along x, y, z, for a `spacing` ordered like a size."""
+        pixels = half_lengths(self.input_size or (2,) * self.rank, self.align_corners)
+        steps = reversed(spacing or (1.0,) * self.rank)
+        return [count * step for count, step in zip(pixels, steps, strict=True)]
 
 
-class Affine(Parameterization):
-    """Any affine map. The D * (D+1) parameters are its matrix minus the identity, row by row.
+class PointMap(Transform):
+    """The maps that a function of points describes.
 
     Args:
-        rank: D, the number of spatial axes.
-
-    Example:
-        >>> Affine()(torch.tensor([[0.0, 0.0, 0.5, 0.0, 0.0, 0.0]])).matrix
-        tensor([[[1.0000, 0.0000, 0.5000],
-                 [0.0000, 1.0000, 0.0000]]])
+        function: From output points (N or 1, P, D) to input points (N, P, D).
+        parameters: (N, ...), which give the batch, and the dtype and device of grids.
+        frame: As passed to `Parameterization.build`.
+        inverse: The same for input points, if there is a closed form.
+        displacements: From a spatial size to `grid(size)` minus the identity's, if there is a
+            quicker way than point by point.
     """
 
-    def __init__(self, rank: int = 2) -> None:
-        super().__init__()
-        if rank not in (1, 2, 3):
-            raise ValueError(f"rank must be 1, 2 or 3, got {rank!r}")
-        self.rank = rank
-        self.num_parameters = rank * (rank + 1)
+    def __init__(
+        self,
+        function: Callable[[Tensor], Tensor],
+        parameters: Tensor,
+        frame: Frame,
+        *,
+        inverse: Callable[[Tensor], Tensor] | None = None,
+        displacements: Callable[[Sequence[int]], Tensor] | None = None,
+    ) -> None:
+        self.parameters = parameters
+        self.frame = frame
+        self.align_corners = frame.align_corners
+        self._function = function
+        self._inverse = inverse
+        self._displacements = displacements
 
-    def forward(self, parameters: Tensor, align_corners: bool = False) -> AffineMap:
-        if parameters.ndim != 2 or parameters.shape[1] != self.num_parameters:
-            raise ValueError(
-                f"the parameters of a {self.rank}D affine transform (the localizer's output) "
-                f"must be (N, {self.num_parameters}), got {tuple(parameters.shape)}"
-            )
-        # In bfloat16, one plus a small offset is one.
-        dtype = torch.promote_types(parameters.dtype, torch.float32)
-        identity = torch.eye(self.rank, self.rank + 1, dtype=dtype, device=parameters.device)
-        return AffineMap(identity + parameters.unflatten(1, identity.shape), align_corners)
+    def grid(self, size: Sequence[int]) -> Tensor:
+        size = spatial_size(size, self.frame.rank)
+        centres = self.frame.operators.identity_grid(size, self.parameters, self.align_corners)
+        if self._displacements is None:
+            return self.map_points(centres)
+        return centres + self._displacements(size)
 
-    def extra_repr(self) -> str:
-        return f"rank={self.rank}"
+    def map_points(self, points: Tensor) -> Tensor:
+        _check_points(points, self.parameters.shape[0], self.frame.rank)
+        listed = points.reshape(points.shape[0], math.prod(points.shape[1:-1]), self.frame.rank)
+        mapped = self._function(listed.to(torch.promote_types(points.dtype, self.parameters.dtype)))
+        return mapped.reshape(mapped.shape[0], *points.shape[1:])
+
+    def inverse(self) -> Transform:
+        if self._inverse is None:
+            return super().inverse()
+        return PointMap(self._inverse, self.parameters, self.frame, inverse=self._function)
+
+
+class _Composition(Transform):
+    def __init__(self, outer: Transform, inner: Transform) -> None:
+        self.outer, self.inner = outer, inner
+        self.align_corners = inner.align_corners
+
+    def grid(self, size: Sequence[int]) -> Tensor:
+        return self.outer.map_points(self.inner.grid(size))
+
+    def map_points(self, points: Tensor) -> Tensor:
+        return self.outer.map_points(self.inner.map_points(points))
+
+    def inverse(self) -> Transform:
+        return self.inner.inverse() @ self.outer.inverse()
+
+
+class _Inverse(Transform):
+    def __init__(self, forward: Transform) -> None:
+        self.forward = forward
+        self.align_corners = forward.align_corners
+
+    def grid(self, size: Sequence[int]) -> Tensor:
+        like = self.forward.grid([1] * len(size))
+        return self.map_points(Operators().identity_grid(size, like, self.align_corners))
+
+    def map_points(self, points: Tensor) -> Tensor:
+        return _newton.solve(self.forward.map_points, points)
+
+    def inverse(self) -> Transform:
+        return self.forward
+
+
+def _is_projective(matrix: Tensor) -> bool:
+    return matrix.shape[1] == matrix.shape[2]
+
+
+def _square(matrix: Tensor) -> Tensor:
+    if _is_projective(matrix):
+        return matrix
+    last_row = torch.eye(matrix.shape[2], dtype=matrix.dtype, device=matrix.device)[-1:]
+    return torch.cat([matrix, last_row.expand(matrix.shape[0], -1, -1)], 1)
+
+
+def _check_points(points: Tensor, batch: int, rank: int) -> None:
+    if (
+        points.ndim < 2
+        or points.shape[-1] != rank
+        or not (points.shape[0] == 1 or points.shape[0] == batch or batch == 1)
+    ):
+        raise ValueError(f"points must be ({batch} or 1, ..., {rank}), got {tuple(points.shape)}")

@@ -5,7 +5,7 @@ from torch import nn
 
 from stnkit import Affine, GridSampler, SpatialTransformer
 from stnkit.models.backends import apply_backend
-from stnkit.nn.transforms import AffineMap, Transform
+from stnkit.nn.transforms import MatrixMap, Transform
 from stnkit.training.pictures import region_picture
 
 
@@ -28,7 +28,7 @@ def test_zero_parameters_are_the_identity(rank):
 
 
 def test_points_follow_the_matrix():
-    transform = AffineMap(torch.tensor([[[0.0, -1.0, 0.5], [2.0, 0.0, 0.25]]]))
+    transform = MatrixMap(torch.tensor([[[0.0, -1.0, 0.5], [2.0, 0.0, 0.25]]]))
     assert transform.map_points(torch.tensor([[1.0, 3.0]])).tolist() == [[-2.5, 2.25]]
 
 
@@ -67,7 +67,7 @@ def test_values_and_gradients_match_torch(device, backend, fused, options):
 def test_a_transform_without_a_matrix_is_sampled_through_its_grid():
     class Mirror(Transform):
         def grid(self, size):
-            return self.map_points(AffineMap(torch.eye(2, 3)[None]).grid(size))
+            return self.map_points(MatrixMap(torch.eye(2, 3)[None]).grid(size))
 
         def map_points(self, points):
             return points * torch.tensor([-1, 1])
@@ -107,7 +107,7 @@ def test_wrong_arguments_are_named():
 
 
 def test_the_picture_outlines_the_sampled_region():
-    region = AffineMap(torch.tensor([[[0.25, 0.0, -0.25], [0.0, 0.25, -0.5]]]))
+    region = MatrixMap(torch.tensor([[[0.25, 0.0, -0.25], [0.0, 0.25, -0.5]]]))
     picture = region_picture(torch.zeros(1, 1, 8, 8), region, torch.ones(1, 1, 4, 4))
     assert picture.shape == (3, 168, 336)
     assert picture[:, :, 168:].eq(1).all()

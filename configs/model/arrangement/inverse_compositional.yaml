@@ -1,0 +1,3 @@
+_target_: stnkit.InverseCompositionalTransformer
+_partial_: true
+steps: 4

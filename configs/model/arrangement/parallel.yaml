@@ -1,0 +1,3 @@
+_target_: stnkit.ParallelTransformer
+_partial_: true
+heads: 2

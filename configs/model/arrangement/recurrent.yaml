@@ -1,0 +1,4 @@
+_target_: stnkit.RecurrentTransformer
+_partial_: true
+steps: 3
+features: 128

@@ -1,0 +1,2 @@
+_target_: stnkit.SpatialTransformer
+_partial_: true

@@ -1,0 +1,3 @@
+_target_: stnkit.models.Backbone
+name: resnet18
+weights: null

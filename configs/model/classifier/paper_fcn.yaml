@@ -1,0 +1,3 @@
+_target_: stnkit.models.FullyConnected
+_partial_: true
+hidden: [256, 256]

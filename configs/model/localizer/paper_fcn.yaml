@@ -1,0 +1,3 @@
+_target_: stnkit.models.FullyConnected
+_partial_: true
+hidden: [32, 32, 32]

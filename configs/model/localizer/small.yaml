@@ -1,0 +1,5 @@
+_target_: stnkit.models.ConvNet
+_partial_: true
+channels: [16, 32]
+kernel_sizes: [4, 4]
+hidden: [64]

@@ -1,0 +1,2 @@
+_target_: stnkit.models.FullyConnected
+hidden: [256, 256]

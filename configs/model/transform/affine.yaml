@@ -1,0 +1,3 @@
+_target_: stnkit.Affine
+max_change: null
+max_shift: null

@@ -1,0 +1,3 @@
+_target_: stnkit.BSpline
+control_points: 5
+max_shift: null

@@ -1,0 +1,3 @@
+_target_: stnkit.Dense
+size: 4
+max_shift: null

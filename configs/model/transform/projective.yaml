@@ -1,0 +1,4 @@
+_target_: stnkit.Projective
+max_change: null
+max_shift: null
+max_perspective: null

@@ -1,0 +1,3 @@
+_target_: stnkit.Rigid
+max_degrees: null
+max_shift: null

@@ -1,0 +1,2 @@
+_target_: stnkit.Translation
+max_shift: null
