@@ -2,6 +2,17 @@
 
 from stnkit.models.backbones import Backbone
 from stnkit.models.networks import ConvNet, FullyConnected, PerPosition
+from stnkit.models.registration_net import RegistrationNet
 from stnkit.models.transformer_net import TransformerNet
+from stnkit.models.unet import HeatMapCentroid, UNet
 
-__all__ = ["Backbone", "ConvNet", "FullyConnected", "PerPosition", "TransformerNet"]
+__all__ = [
+    "Backbone",
+    "ConvNet",
+    "FullyConnected",
+    "HeatMapCentroid",
+    "PerPosition",
+    "RegistrationNet",
+    "TransformerNet",
+    "UNet",
+]

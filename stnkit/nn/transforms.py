@@ -97,7 +97,10 @@ class MatrixMap(Transform):
     def map_points(self, points: Tensor) -> Tensor:
         _check_points(points, self.matrix.shape[0], self.rank)
         matrix = self.matrix[(slice(None), *[None] * (points.ndim - 2))]
-        mapped = _algebra.times_vector(matrix[..., :-1], points) + matrix[..., -1]
+        # Not a matrix product, which autocast and TF32 would round to a fraction of a pixel.
+        *columns, mapped = matrix.unbind(-1)
+        for column, coordinate in zip(columns, points.split(1, -1), strict=True):
+            mapped = torch.addcmul(mapped, column, coordinate)
         if not _is_projective(self.matrix):
             return mapped
         divisor = mapped[..., -1:]

@@ -6,9 +6,17 @@ import torchvision
 from torch import nn
 
 import stnkit
-from stnkit.models import Backbone, ConvNet, FullyConnected, PerPosition, TransformerNet
+from stnkit.models import (
+    Backbone,
+    ConvNet,
+    FullyConnected,
+    HeatMapCentroid,
+    PerPosition,
+    TransformerNet,
+)
 from stnkit.models.backbones import skip_pretrained
 from stnkit.nn import find_views
+from tests.nn.test_arrangements import blobs, fit
 
 LINEAR = partial(FullyConnected, hidden=[])
 CONVOLUTIONAL = partial(ConvNet, channels=[4], kernel_sizes=[3], hidden=[5])
@@ -109,3 +117,19 @@ def test_wrong_settings_are_named(tmp_path):
     ]:
         with pytest.raises(ValueError, match=message):
             build()
+
+
+def test_a_centroid_starts_at_the_centre_and_learns_to_find_a_blob():
+    localizer = HeatMapCentroid((1, 10, 10), 2, [4, 4])
+    transformer = stnkit.SpatialTransformer(localizer, stnkit.Translation(), (10, 10))
+    transformer.start_at_identity()
+    positions = torch.rand(50, 1, 2) - 0.5
+    assert localizer(blobs(positions)).abs().max() < 1e-6
+    centred = blobs(torch.zeros(1, 1, 2))
+    fit(
+        transformer,
+        lambda: (transformer(blobs(torch.rand(8, 1, 2) - 0.5)) - centred).square().mean(),
+        60,
+        0.02,
+    )
+    assert (localizer(blobs(positions)) - positions[:, 0]).abs().mean() < 0.05

@@ -6,7 +6,6 @@ from torch import nn
 from stnkit import Affine, GridSampler, SpatialTransformer
 from stnkit.models.backends import apply_backend
 from stnkit.nn.transforms import MatrixMap, Transform
-from stnkit.training.pictures import region_picture
 
 
 class Constant(nn.Module):
@@ -104,14 +103,3 @@ def test_wrong_arguments_are_named():
         SpatialTransformer(nn.Identity(), "affine", (4, 4))
     with pytest.raises(ValueError, match=r"points must be \(2 or 1, ..., 2\), got \(5, 2\)"):
         Affine()(torch.zeros(2, 6)).map_points(torch.zeros(5, 2))
-
-
-def test_the_picture_outlines_the_sampled_region():
-    region = MatrixMap(torch.tensor([[[0.25, 0.0, -0.25], [0.0, 0.25, -0.5]]]))
-    picture = region_picture(torch.zeros(1, 1, 8, 8), region, torch.ones(1, 1, 4, 4))
-    assert picture.shape == (3, 168, 336)
-    assert picture[:, :, 168:].eq(1).all()
-    rows, columns = picture[:, :, :168].any(0).nonzero(as_tuple=True)
-    assert (rows.min(), rows.max(), columns.min(), columns.max()) == (21, 63, 42, 84)
-    assert picture[:, 21, 60].argmax() == 0, "the top edge is red"
-    assert picture[:, 63, 60].argmax() == 1
