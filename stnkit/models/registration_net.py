@@ -64,8 +64,9 @@ class RegistrationNet(nn.Module):
                 f"pixels a side, got {shape}"
             )
         self.stages = nn.ModuleList()
-        for kind in transform if isinstance(transform, list | tuple) and transform else [transform]:
-            if check_choice("transform", kind, _KINDS) == "affine":
+        names = transform if isinstance(transform, list | tuple) and transform else [transform]
+        for kind in [check_choice("transform", name, _KINDS) for name in names]:
+            if kind == "affine":
                 localizer, family = _affine_parts(shape, affine_network)
             else:
                 localizer, family = _field_parts(shape, field_network, kind, steps)
