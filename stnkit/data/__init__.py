@@ -1,7 +1,7 @@
 """Labelled images, distorted batch by batch on the training device."""
 
 from stnkit.data.distorted import DistortedImages
-from stnkit.data.distortions import Distortion, Perspective, RotateTranslateScale
+from stnkit.data.distortions import Distortion, Elastic, Perspective, RotateTranslateScale
 from stnkit.data.scenes import Addition, Cluttered, Row
 
 __all__ = [
@@ -9,6 +9,7 @@ __all__ = [
     "Cluttered",
     "DistortedImages",
     "Distortion",
+    "Elastic",
     "Perspective",
     "RotateTranslateScale",
     "Row",

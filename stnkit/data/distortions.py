@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from stnkit._settings import check_counts, check_number
-from stnkit.functional import warp
+from stnkit._settings import check_count, check_counts, check_number
+from stnkit.functional import grid_sample, warp
+from stnkit.nn import ThinPlateSpline
 
 
 class Distortion(ABC):
@@ -139,6 +140,39 @@ class Perspective(_Jittered):
 
     def apply(self, images: Tensor, index: Tensor, parameters: Tensor) -> Tensor:
         return warp(images, parameters.unflatten(1, (3, 3)), self.canvas_size, index=index[:, 0])
+
+
+class Elastic(_Jittered):
+    """The E data of Jaderberg et al. (2015): a thin-plate spline through a jittered lattice.
+
+    Args:
+        canvas_size: As in `Perspective`, like `min_scale` and `max_scale`.
+        deviation_px: The standard deviation of each lattice point's move, along each axis.
+        points_per_side: The lattice spans the canvas, from corner to corner.
+    """
+
+    def __init__(
+        self,
+        canvas_size: Sequence[int] = (28, 28),
+        min_scale: float = 0.75,
+        max_scale: float = 1.0,
+        deviation_px: float = 1.5,
+        points_per_side: int = 4,
+    ) -> None:
+        super().__init__(canvas_size, min_scale, max_scale, deviation_px)
+        self._points = check_count("points_per_side", points_per_side, 2) ** 2
+        self._spline = ThinPlateSpline(points_per_side)
+
+    def draw(self, count: int, image_size: Sequence[int], generator: torch.Generator) -> Tensor:
+        """Return each example's zoom along x and y, then its lattice's offsets."""
+        zoom = self._draw_zoom(count, image_size, generator)
+        return torch.cat([zoom, self._draw_offsets(count, self._points, generator).flatten(1)], 1)
+
+    def apply(self, images: Tensor, index: Tensor, parameters: Tensor) -> Tensor:
+        if self._spline.control_points.device != images.device:
+            self._spline.to(images.device)
+        grid = self._spline(parameters[:, 2:]).grid(self.canvas_size)
+        return grid_sample(images, grid * parameters[:, None, None, :2], index=index[:, 0])
 
 
 def uniform(generator: torch.Generator, *shape: int) -> Tensor:

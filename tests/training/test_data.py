@@ -5,7 +5,15 @@ import hydra
 import pytest
 import torch
 
-from stnkit.data import Addition, Cluttered, DistortedImages, Perspective, RotateTranslateScale, Row
+from stnkit.data import (
+    Addition,
+    Cluttered,
+    DistortedImages,
+    Elastic,
+    Perspective,
+    RotateTranslateScale,
+    Row,
+)
 from stnkit.data.batches import DistortedPass, TrainingStream
 from stnkit.data.sources import SOURCES, LabelledImages, load_digits
 from stnkit.training.command import CONFIG_DIR
@@ -81,6 +89,17 @@ def test_perspective_moves_each_corner_by_the_deviation():
     moved_px = (read[:, :2] / read[:, 2:] / 4 - corners[:2]) * torch.tensor([[30.0], [20.0]])
     torch.testing.assert_close(moved_px.flatten(1).T.cov(), 9 * torch.eye(8), atol=0.6, rtol=0)
     assert moved_px.mean(0).abs().max() < 0.15
+
+
+def test_elastic_moves_each_lattice_point_by_the_deviation():
+    # On ramps, a pixel's value is the position that it read.
+    steps = torch.arange(90.0) - 44.5
+    ramps = torch.stack(torch.meshgrid(steps, steps, indexing="xy"))[None]
+    canvases = distort(Elastic((45, 63), 0.8, 0.8, 2, 3), ramps, torch.zeros(2000, 1).long())
+    # Only the middle point of a 3x3 lattice is at a pixel's centre.
+    moved_px = 0.8 * canvases[:, :, 22, 31]
+    torch.testing.assert_close(moved_px.T.cov(), 4 * torch.eye(2), atol=0.4, rtol=0)
+    assert (0.8 * canvases[:, :, 32, 11]).mean(0).tolist() == pytest.approx([-20, 10], abs=0.15)
 
 
 def test_addition_labels_the_sum_of_independent_channels():
