@@ -57,11 +57,12 @@ class Task(LightningModule):
         """Return the scalar to minimise. A replay skips this code, so it must not log or count."""
         raise NotImplementedError
 
-    def is_logging_step(self) -> bool:
-        """Whether the values of the step just taken are logged."""
-        step = self.trainer.global_step
-        interval = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
-        return bool(interval) and (step % interval == 0 or step == self.trainer.max_steps)
+    def is_logging_batch(self, batch_idx: int) -> bool:
+        """Whether the training batch just done has ended a step whose values are logged."""
+        trainer = self.trainer
+        step, interval = trainer.global_step, trainer.log_every_n_steps  # type: ignore[attr-defined]
+        due = bool(interval) and (step % interval == 0 or step == trainer.max_steps)
+        return due and (batch_idx + 1) % trainer.accumulate_grad_batches == 0
 
     def build_optimizer(self) -> Optimizer:
         """Return a new optimiser with the transformers' parameters in a group of their own."""
@@ -107,10 +108,10 @@ class Task(LightningModule):
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
         # The progress bar reads a logged value back at once, which makes the host wait for the GPU.
-        batches = self.trainer.accumulate_grad_batches
-        if (batch_idx + 1) % batches == 0 and self.is_logging_step():
+        if self.is_logging_batch(batch_idx):
             # Lightning has divided the loss by the number of batches in a step.
-            self.log("train/loss", outputs["loss"] * batches, prog_bar=True)
+            loss = outputs["loss"] * self.trainer.accumulate_grad_batches
+            self.log("train/loss", loss, prog_bar=True)
 
     def on_train_end(self) -> None:
         self.replayed_steps = self._replayed.replays if self._replayed else 0
