@@ -15,8 +15,12 @@ from torch import Tensor, nn
 from torch.optim import SGD, Adam, AdamW, Optimizer
 from torch.utils import _pytree as pytree
 
+from stnkit.training.optimizers import Muon
+
 # The first creates the optimiser's state and the libraries' handles. The second is watched.
 _ORDINARY_STEPS = 2
+# When fused, these keep their step counts on the device and can read their rates there.
+_FUSABLE = (SGD, Adam, AdamW, Muon)
 _SYNCHRONISATION_WARNING = "called a synchronizing CUDA operation"
 
 
@@ -108,7 +112,7 @@ class ReplayedStep:
     def _record(self, batch: Any, stream: torch.cuda.Stream) -> torch.cuda.CUDAGraph:
         self._inputs = pytree.tree_map(torch.clone, batch)
         groups = self.optimizer.param_groups
-        if type(self.optimizer) in (SGD, Adam, AdamW) and all(group["fused"] for group in groups):
+        if type(self.optimizer) in _FUSABLE and all(group["fused"] for group in groups):
             self._rates = [torch.zeros((), device=stream.device) for _ in groups]
         with _recording(stream) as graph:
             self._result = self._differentiate(self._inputs)

@@ -11,6 +11,7 @@ from simulated_graphs import simulate_graphs
 from torch import nn
 
 from stnkit.training.classification import Classification
+from stnkit.training.optimizers import Muon
 from stnkit.training.replay import ReplayedStep
 from stnkit.training.schedules import WarmupCosine
 
@@ -120,6 +121,7 @@ def assert_same_learning(device, replays, **settings):
         {},
         {"optimizer": SGD},
         {"optimizer": partial(torch.optim.RMSprop, lr=0.01)},
+        {"optimizer": partial(Muon, lr=0.01, weight_decay=0.1)},
         {"gradient_clip_val": 0.01},
         {"precision": "bf16-mixed"},
         # The bias before it has a gradient of pure rounding error, which Adam would scale up.
@@ -127,7 +129,17 @@ def assert_same_learning(device, replays, **settings):
         {"layer": nn.Dropout},
         {"layer": Squaring},
     ],
-    ids=["adamw", "sgd", "rmsprop", "clipped", "bfloat16", "batch_norm", "dropout", "vouched"],
+    ids=[
+        "adamw",
+        "sgd",
+        "rmsprop",
+        "muon",
+        "clipped",
+        "bfloat16",
+        "batch_norm",
+        "dropout",
+        "vouched",
+    ],
 )
 def test_a_replay_learns_the_same_weights(graphs, settings):
     assert_same_learning(graphs, REPLAYS, **settings)
