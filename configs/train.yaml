@@ -15,6 +15,9 @@ seed: 0
 resume: null
 backend: stnkit
 threads: null
+compile: false
+matmul_precision: highest
+trusted: false
 
 schedule:
   _target_: stnkit.training.schedules.WarmupCosine

@@ -2,7 +2,10 @@ _target_: lightning.pytorch.Trainer
 max_steps: 1000
 accelerator: auto
 devices: 1
+num_nodes: 1
+strategy: auto
 precision: 32-true
+deterministic: false
 val_check_interval: 250
 check_val_every_n_epoch: null
 log_every_n_steps: 50

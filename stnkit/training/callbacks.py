@@ -10,7 +10,7 @@ from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.callbacks.progress.tqdm_progress import Tqdm
 from torch import Tensor
 
-from stnkit.training.errors import RunError
+from stnkit.training.errors import Diverged
 
 
 class StepProgressBar(TQDMProgressBar):
@@ -41,6 +41,13 @@ class ValidateLastStep(Callback):
             trainer.should_stop = True  # Lightning validates before it obeys this.
 
 
+class LogAtTheTrueStep(Callback):
+    """Lightning's counter for curves can be one off after a resume, by where the run was saved."""
+
+    def on_train_batch_start(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
+        trainer.fit_loop.epoch_loop._batches_that_stepped = trainer.global_step
+
+
 class StopOnNonFiniteLoss(Callback):
     """Stops a diverged run before it can replace a good checkpoint.
 
@@ -53,34 +60,58 @@ class StopOnNonFiniteLoss(Callback):
     ) -> None:
         interval = trainer.log_every_n_steps  # type: ignore[attr-defined]
         if interval and trainer.global_step % interval == 0 and isinstance(outputs, Mapping):
-            self._check("training", outputs["loss"], trainer.global_step)
+            self._check(trainer, "training", outputs["loss"])
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if "val/loss" in trainer.callback_metrics:
-            self._check("validation", trainer.callback_metrics["val/loss"], trainer.global_step)
+            self._check(trainer, "validation", trainer.callback_metrics["val/loss"])
 
     @staticmethod
-    def _check(kind: str, loss: Tensor, step: int) -> None:
-        if not loss.isfinite():
-            value = "NaN" if loss.isnan() else "infinite"
-            raise RunError(
-                f"The {kind} loss is {value} at step {step}, so training stopped. "
-                "Earlier checkpoints are kept. Try a lower optimizer.lr."
-            )
+    def _check(trainer: Trainer, kind: str, loss: Tensor) -> None:
+        # Summed, so that no rank is left waiting for one that has stopped.
+        own = loss.detach().to(trainer.strategy.root_device, copy=True)
+        total = trainer.strategy.reduce(own, reduce_op="sum")
+        if not total.isfinite():
+            value = "NaN" if total.isnan() else "infinite"
+            raise Diverged.at(f"The {kind} loss is {value}", trainer.global_step)
+
+
+class EagerValidation(Callback):
+    """Validates without `torch.compile`, which would compile again for each mode and batch size."""
+
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        torch.compiler.set_stance("force_eager")
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        torch.compiler.set_stance("default")
+
+    def on_exception(self, *args: Any, **kwargs: Any) -> None:
+        torch.compiler.set_stance("default")
 
 
 class Throughput(Callback):
     """Measures optimiser steps per second of wall time, validation and checkpoints included."""
 
     def __init__(self) -> None:
-        self.steps_per_second = 0.0
+        self._earlier_seconds = 0.0
+        self._start_time: float | None = None
+
+    @property
+    def seconds(self) -> float:
+        """The time spent training so far, before a resume too."""
+        running = 0.0 if self._start_time is None else time.perf_counter() - self._start_time
+        return self._earlier_seconds + running
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._first_step = trainer.global_step
         self._start_time = time.perf_counter()
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if pl_module.device.type != "cpu":
             torch.accelerator.synchronize(pl_module.device)
-        seconds = time.perf_counter() - self._start_time
-        self.steps_per_second = (trainer.global_step - self._first_step) / seconds
+        self._earlier_seconds, self._start_time = self.seconds, None
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"seconds": self.seconds}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._earlier_seconds = state_dict["seconds"]

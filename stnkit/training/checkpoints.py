@@ -1,78 +1,112 @@
-"""The checkpoint format: Lightning's, plus a record in plain data from which the model rebuilds."""
+"""Reads checkpoints: Lightning's format, plus a record in plain data under the key `stnkit`.
 
+Files of every released format must stay loadable. A model depends only on `Record`, on the `model.`
+entries of `state_dict`, and on the public classes that the record's config names.
+"""
+
+import dataclasses
 import pickle
-from collections.abc import Iterator, Mapping, Sequence
+import zipfile
 from pathlib import Path
 from typing import Any
 
 import torch
-from hydra.utils import instantiate
-from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import ModelCheckpoint
 from torch import nn
 
-from stnkit import models
+from stnkit.models.backbones import skip_pretrained
+from stnkit.training.config import Config, blame, build
 from stnkit.training.errors import RunError
+from stnkit.training.trust import check_trust
 
 FORMAT_VERSION = 1
 
-# Whole names, not a prefix: any function is reachable as an attribute of some stnkit module.
-_OWN_TARGETS = ["stnkit.Affine", *(f"stnkit.models.{name}" for name in models.__all__)]
+_READ_ERRORS = (OSError, RuntimeError, EOFError, LookupError, ValueError)
+_FIELD_TYPES: dict[str, Any] = {
+    "task": str,
+    "input_shape": list,
+    "classes": list | None,
+    "config": dict,
+    "pinned_data": dict,
+    "score": float | None,
+}
 
 
-class RecordRun(Callback):
-    """Adds the format version, the resolved config and the model's shapes to every checkpoint."""
+@dataclasses.dataclass(frozen=True)
+class Record:
+    task: str
+    """`classification` or `registration`: what the model's output means."""
+    input_shape: list[int]
+    """(C, *spatial) of one input."""
+    classes: list[str] | None
+    """A classifier's names for its outputs."""
+    config: Config
+    """The run's resolved config."""
+    pinned_data: dict[str, Any]
+    """Further arguments of the data module, which fix its classes and splits."""
+    score: float | None = None
+    """The validation metric of these weights, if they were validated. Lower is better."""
 
-    def __init__(
-        self, config: dict[str, Any], input_shape: Sequence[int], num_classes: int
-    ) -> None:
-        self.record = {
-            "format_version": FORMAT_VERSION,
-            "config": config,
-            "input_shape": list(input_shape),
-            "num_classes": num_classes,
-        }
-
-    def on_save_checkpoint(
-        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
-    ) -> None:
-        checkpoint["stnkit"] = self.record
-
-
-class NamedCheckpoint(ModelCheckpoint):
-    """Keeps one file: the validation with the lowest `monitor`, or without one the latest."""
-
-    def __init__(self, path: Path, monitor: str | None = None) -> None:
-        super().__init__(
-            path.parent,
-            path.stem,
-            monitor,
-            save_on_train_epoch_end=False,
-            enable_version_counter=False,
-        )
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        # A run resumed into another folder keeps its own files, and never names the old ones.
-        if state_dict["dirpath"] == self.dirpath:
-            super().load_state_dict(state_dict)
+    def to_plain(self) -> dict[str, Any]:
+        return {"format_version": FORMAT_VERSION, **vars(self)}
 
 
-def read_checkpoint(path: str | Path) -> dict[str, Any]:
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    record: Record
+    contents: dict[str, Any]
+
+    @property
+    def step(self) -> int:
+        return int(self.contents["global_step"])
+
+    def model(self, trusted: bool = False) -> nn.Module:
+        """Return the trained model, on the CPU, in float32 and in evaluation mode."""
+        record = self.record
+        check_trust([record.config.get("model"), record.input_shape], self.path, trusted)
+        # The initial weights will be replaced: neither fetch them nor use up random numbers.
+        with skip_pretrained(), torch.random.fork_rng(devices=[]):
+            model = build_model(record.config, record.input_shape, record.classes)
+        with blame(f"{self.path} does not fit its model"):
+            weights = self.contents["state_dict"].items()
+            prefix = "model."
+            model.load_state_dict({k[len(prefix) :]: v for k, v in weights if k.startswith(prefix)})
+        return model.eval()
+
+
+def build_model(config: Config, input_shape: list[int], classes: list[str] | None) -> nn.Module:
+    outputs = {} if classes is None else {"num_outputs": len(classes)}
+    model = build(config, "model", input_shape=input_shape, **outputs)
+    if not isinstance(model, nn.Module):
+        raise RunError(f"model: _target_ must make an nn.Module, got {type(model).__name__}")
+    return model
+
+
+def read_checkpoint(path: str | Path) -> Checkpoint:
     """Return a checkpoint's contents on the CPU, without running any code from the file."""
-    if not Path(path).is_file():
+    path = Path(path).expanduser()
+    if not path.is_file():
         raise RunError(f"a checkpoint must be a file such as RUN/checkpoints/last.ckpt, got {path}")
-    try:
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-    except (OSError, RuntimeError, EOFError, LookupError, pickle.UnpicklingError) as error:
-        raise RunError(f"{path} is damaged, or is not a checkpoint of plain data") from error
-    if not isinstance(checkpoint, dict) or "stnkit" not in checkpoint:
+    damaged = f"{path} is damaged, or is not a checkpoint of plain data"
+    with path.open("rb") as file:
+        try:
+            # torch ignores the archive's checksums, and would return damaged weights.
+            if zipfile.ZipFile(file).testzip() is not None:
+                raise RunError(damaged)
+            file.seek(0)
+            contents = torch.load(file, map_location="cpu", weights_only=True)
+        except (zipfile.BadZipFile, pickle.UnpicklingError, *_READ_ERRORS) as error:
+            raise RunError(damaged) from error
+    if not isinstance(contents, dict) or not isinstance(contents.get("stnkit"), dict):
         raise RunError(f"{path} was not written by stnkit train")
-    version = checkpoint["stnkit"]["format_version"]
-    if version != FORMAT_VERSION:
+    fields = dict(contents["stnkit"])
+    if (version := fields.pop("format_version", None)) != FORMAT_VERSION:
         raise RunError(
             f"{path} has checkpoint format {version}, and this stnkit reads format {FORMAT_VERSION}"
         )
-    return checkpoint
+    if not all(isinstance(fields.get(name, ...), kind) for name, kind in _FIELD_TYPES.items()):
+        raise RunError(damaged)
+    return Checkpoint(path, Record(**{name: fields[name] for name in _FIELD_TYPES}), contents)
 
 
 def load_model(path: str | Path, *, trusted: bool = False) -> nn.Module:
@@ -82,29 +116,4 @@ def load_model(path: str | Path, *, trusted: bool = False) -> nn.Module:
         path: A checkpoint of `stnkit train`.
         trusted: Allow classes from outside stnkit, which the file can then import and call.
     """
-    checkpoint = read_checkpoint(path)
-    record = checkpoint["stnkit"]
-    arguments = {"input_shape": record["input_shape"], "num_outputs": record["num_classes"]}
-    recipe = record["config"]["model"] | arguments
-    if not trusted and (foreign := list(_foreign_code(recipe))):
-        raise RunError(
-            f"{path} would run code from outside stnkit: {', '.join(foreign)}. "
-            "Pass trusted=True if you trust its author."
-        )
-    model: nn.Module = instantiate(recipe, _convert_="all")
-    weights = checkpoint["state_dict"]
-    model.load_state_dict({name.removeprefix("model."): value for name, value in weights.items()})
-    return model.eval()
-
-
-def _foreign_code(node: object) -> Iterator[str]:
-    if isinstance(node, Mapping):
-        if "_target_" in node and node["_target_"] not in _OWN_TARGETS:
-            yield str(node["_target_"])
-        yield from _foreign_code(list(node.values()))
-    elif isinstance(node, list | tuple):
-        for child in node:
-            yield from _foreign_code(child)
-    # An interpolation can create a target when it is resolved. Saved configs hold none.
-    elif isinstance(node, str) and "${" in node:
-        yield node
+    return read_checkpoint(path).model(trusted)

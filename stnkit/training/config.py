@@ -1,26 +1,25 @@
 """Turns Hydra's config into checked plain data, and a section of that into an object."""
 
 import difflib
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, cast
 
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, MissingMandatoryValue, OmegaConf
 
-from stnkit._settings import check_choice, check_count, check_number
+from stnkit._settings import check_choice, check_count, check_flag, check_number
 from stnkit.training.errors import RunError
 
 Config = dict[str, Any]
 
 MISSING_HEADER = "the very first line of an experiment or recipe must be `# @package _global_`"
 
-_SECTIONS = ("data", "model", "task", "optimizer", "schedule", "trainer")
-_KEYS = ("output_dir", "seed", "resume", "backend", "threads", *_SECTIONS)
-# What a checkpoint fixes. The trainer's settings, the backend and the data's place may change.
-_FIXED_ON_RESUME = ("seed", "data", "model", "task", "optimizer", "schedule")
-_FREE_ON_RESUME = ("data.root", "data.evaluation_batch_size")
+SECTIONS = ("data", "model", "task", "optimizer", "schedule", "trainer")
+_SETTINGS = ("output_dir", "seed", "resume", "backend", "threads", "compile", "matmul_precision")
+_KEYS = (*_SETTINGS, "trusted", *SECTIONS)
 
 
 @contextmanager
@@ -32,7 +31,10 @@ def blame(section: str) -> Iterator[None]:
         cause: BaseException = error
         while isinstance(cause, InstantiationException) and cause.__cause__:
             cause = cause.__cause__
-        raise RunError(f"{section}: {cause}") from error
+        hint = ""
+        if isinstance(cause.__cause__, ModuleNotFoundError) and "Error loading" in str(cause):
+            hint = " Your own modules must be installed, or in a folder on PYTHONPATH."
+        raise RunError(f"{section}: {cause}{hint}") from error
 
 
 def build(config: Config, section: str, **arguments: Any) -> Any:
@@ -45,7 +47,15 @@ def build(config: Config, section: str, **arguments: Any) -> Any:
 
 def resolve(composed: DictConfig) -> Config:
     """Return the config as plain data, after the checks that need no heavy import."""
-    config = cast(Config, OmegaConf.to_container(composed, resolve=True, throw_on_missing=True))
+    try:
+        plain = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
+    except MissingMandatoryValue as error:
+        raise RunError(f"this config needs {error.full_key}=VALUE") from error
+    return check(cast(Config, plain))
+
+
+def check(config: Config) -> Config:
+    """Return `config` with `data.root` absolute, so that its checkpoints work from any folder."""
     with blame("config"):
         for key in config:
             if key in ("experiment", "recipe"):
@@ -54,7 +64,7 @@ def resolve(composed: DictConfig) -> Config:
                 raise ValueError(describe_unknown_key(str(key), _KEYS))
         if missing := [key for key in _KEYS if key not in config]:
             raise ValueError(f"missing keys: {', '.join(missing)}")
-        for section in _SECTIONS:
+        for section in SECTIONS:
             if not isinstance(config[section], dict):
                 raise ValueError(f"{section} must be a group of settings, got {config[section]!r}")
         if check_count("seed", config["seed"], minimum=0) >= 2**32:
@@ -62,12 +72,35 @@ def resolve(composed: DictConfig) -> Config:
         check_choice("backend", config["backend"], ("stnkit", "torch"))
         if config["threads"] is not None:
             check_count("threads", config["threads"])
+        check_flag("compile", config["compile"])
+        check_flag("trusted", config["trusted"])
+        check_choice("matmul_precision", config["matmul_precision"], ("highest", "high", "medium"))
         if not isinstance(config["resume"], str | None):
             raise ValueError(f"resume must be a checkpoint's path, got {config['resume']!r}")
         for key in ("lr", "weight_decay", "momentum"):
             check_number(f"optimizer.{key}", config["optimizer"].get(key, 0))
         _check_trainer(config["trainer"])
+        for name, value in (leaf for key in config for leaf in leaves(key, config[key])):
+            _check_plain(name, value)
+    _anchor_roots(config["data"])
     return config
+
+
+def _check_plain(name: str, value: object) -> None:
+    """Anything else would be saved in checkpoints, which would then not load."""
+    if isinstance(value, list | dict):
+        for child in value.values() if isinstance(value, dict) else value:
+            _check_plain(name, child)
+    elif not isinstance(value, str | int | float | None):
+        raise ValueError(f"{name} must be text, a number, a list or a group, got {value!r}")
+
+
+def _anchor_roots(settings: Config) -> None:
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            _anchor_roots(value)
+        elif key == "root" and isinstance(value, str) and not value.startswith("~"):
+            settings[key] = value if "://" in value else os.path.abspath(value)
 
 
 def describe_unknown_key(key: str, known: Iterable[str]) -> str:
@@ -86,23 +119,6 @@ def _check_trainer(trainer: Config) -> None:
                 f"trainer.{key} does not apply to an endless training stream: "
                 f"set trainer.max_steps instead (got {trainer[key]!r})"
             )
-
-
-def check_same_run(saved: Config, config: Config) -> None:
-    """Raise if resuming would silently mix the saved run with another one."""
-    before, now = (
-        dict(leaf for key in _FIXED_ON_RESUME for leaf in leaves(key, source[key]))
-        for source in (saved, config)
-    )
-    changed = [
-        f"{key} was {before.get(key)!r} and is now {now.get(key)!r}"
-        for key in before | now
-        if key not in _FREE_ON_RESUME and before.get(key) != now.get(key)
-    ]
-    if changed:
-        raise RunError(
-            f"resume needs the overrides of the run that it continues: {'; '.join(changed[:3])}"
-        )
 
 
 def leaves(key: str, node: object) -> Iterator[tuple[str, object]]:

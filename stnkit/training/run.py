@@ -1,96 +1,111 @@
 """One training run, from a resolved config to `metrics.json`."""
 
+import dataclasses
+import shlex
+import signal
+import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
-import torch
-from lightning.pytorch import Callback, Trainer, seed_everything
+from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import LearningRateMonitor
 from lightning.pytorch.loggers import TensorBoardLogger
-from torch import nn
 
-from stnkit.models.backends import apply_backend
+from stnkit.training import resuming
+from stnkit.training.assembly import assemble, class_names
 from stnkit.training.callbacks import (
+    EagerValidation,
+    LogAtTheTrueStep,
     StepProgressBar,
     StopOnNonFiniteLoss,
     Throughput,
     ValidateLastStep,
 )
-from stnkit.training.checkpoints import NamedCheckpoint, RecordRun, read_checkpoint
-from stnkit.training.config import Config, blame, build, check_same_run
-from stnkit.training.diagnostics import TransformerDiagnostics
-from stnkit.training.errors import RunError
+from stnkit.training.checkpoints import Record, read_checkpoint
+from stnkit.training.config import Config, blame, build
+from stnkit.training.console import print_metrics, quieten_lightning
+from stnkit.training.errors import Diverged, Interrupted, RunError
+from stnkit.training.evaluation import score
+from stnkit.training.files import write_json
+from stnkit.training.processes import ranks_of_one_job
+from stnkit.training.randomness import KeepRandomStates
 from stnkit.training.run_folder import RunFolder
-
-# Read once, so that no job of a sweep inherits the setting of the job before it.
-_DEFAULT_THREADS = torch.get_num_threads()
+from stnkit.training.saving import AtomicCheckpointIO, Saver
 
 
-def train(config: Config, folder: RunFolder, in_sweep: bool = False) -> dict[str, float]:
-    """Train, test the weights that did best on validation data, and return the metrics."""
-    resume = None if config["resume"] is None else Path(config["resume"]).expanduser()
-    if resume is not None:
-        check_same_run(read_checkpoint(resume)["stnkit"]["config"], config)
+def train(config: Config) -> dict[str, float]:
+    """Train, test the weights that did best on validation data, and return the metrics.
 
-    torch.set_num_threads(config["threads"] or _DEFAULT_THREADS)
-    seed_everything(config["seed"], workers=True, verbose=False)
-    data = build(config, "data", seed=config["seed"])
-    model = _build_model(config, data.input_shape, data.num_classes)
-    optimizer, schedule = build(config, "optimizer", _partial_=True), build(config, "schedule")
-    make_task = build(config, "task", _partial_=True)
-    with blame("task"):
-        task = make_task(model=model, optimizer=optimizer, schedule=schedule)
-    with blame("optimizer"):
-        task.build_optimizer()
+    Only rank 0 writes and tests. The other ranks return no metrics.
+    """
+    quieten_lightning()
+    folder = RunFolder(Path(config["output_dir"]))
+    resumed = None if config["resume"] is None else read_checkpoint(config["resume"])
+    if resumed is not None:
+        resuming.check_continues(resumed, config)
+    data, task = assemble(config, resumed)
+    shape, pinned = [int(length) for length in data.input_shape], getattr(data, "pinned", {})
+    record = Record(task.kind, shape, class_names(data), resuming.stored(config), pinned)
 
-    throughput = Throughput()
-    best = NamedCheckpoint(folder.best_checkpoint, monitor="val/error_percent")
-    record = RecordRun(config, data.input_shape, data.num_classes)
-    last = NamedCheckpoint(folder.last_checkpoint)
-    trainer = _build_trainer(config, folder, [throughput, record, best, last])
-    if in_sweep and trainer.world_size > 1:
-        raise RunError(
-            "-m needs trainer.devices=1, because every further process would run the whole sweep "
-            f"again; got {trainer.world_size} processes"
-        )
+    throughput, saver = Throughput(), Saver(folder, record, task.monitor)
+    trainer = _build_trainer(config, folder, [throughput, saver])
     if trainer.is_global_zero:
-        folder.check_free(resume)
-        folder.start(config)
+        if resumed is None:
+            folder.claim(config)
+        else:
+            saver.best_score = resuming.take_over(folder, resumed, config)
+    # The seed gives step 0 again, and Lightning would count a step too many on resuming there.
+    start = resumed.path if resumed is not None and resumed.step > 0 else None
+    del resumed
 
-    trainer.fit(task, datamodule=data, ckpt_path=resume, weights_only=True)
-    # Without validation nothing has been saved yet.
-    trainer.save_checkpoint(folder.last_checkpoint, weights_only=False)
-    metrics = {
+    try:
+        with ranks_of_one_job(trainer, config):
+            trainer.fit(task, datamodule=data, ckpt_path=start, weights_only=True)
+    except Diverged:
+        if trainer.is_global_zero:
+            raise
+    except Interrupted as stop:
+        if trainer.is_global_zero:
+            _exit_after_signal(stop, folder)
+    if not trainer.is_global_zero:
+        return {}
+
+    metrics: dict[str, float] = {
         "train/steps": trainer.global_step,
-        "train/steps_per_second": throughput.steps_per_second,
+        "train/steps_per_second": trainer.global_step / (throughput.seconds or float("inf")),
     }
-    if best.best_model_score is not None:
-        metrics["val/error_percent"] = best.best_model_score.item()
-    for results in trainer.test(
-        task,
-        datamodule=data,
-        ckpt_path=best.best_model_path or None,
-        verbose=False,
-        weights_only=True,
-    ):
-        metrics.update(results)
-    if trainer.is_global_zero:
-        folder.write_metrics(metrics)
-        for name, value in metrics.items():
-            print(f"{name:<24}{value:g}")
-        print(f"{'run folder':<24}{folder.path}")
+    if saver.best_score is not None:
+        metrics[task.monitor] = saver.best_score
+    chosen = read_checkpoint(
+        folder.last_checkpoint if saver.best_score is None else folder.best_checkpoint
+    )
+    results = score(
+        # After a resume it may be a copy of someone else's file, so its config is not used.
+        dataclasses.replace(chosen, record=record),
+        data,
+        trainer.strategy.root_device,
+        trusted=True,
+        limit_test_batches=config["trainer"].get("limit_test_batches"),
+    )
+    for logger in trainer.loggers:
+        logger.log_metrics(results, trainer.global_step)
+        logger.finalize("success")
+    metrics |= results
+    write_json(folder.metrics, metrics)
+    print_metrics({**metrics, "run folder": str(folder.path)})
     return metrics
 
 
-def _build_model(config: Config, input_shape: tuple[int, ...], num_classes: int) -> nn.Module:
-    model: nn.Module = build(config, "model", input_shape=input_shape, num_outputs=num_classes)
-    # A trial batch finds wrong options now, before the run has claimed its folder.
-    with blame("model"), torch.no_grad():
-        apply_backend(model, config["backend"])
-        shape = tuple(model.eval()(torch.zeros(2, *input_shape)).shape)
-        if shape != (2, num_classes):
-            raise ValueError(f"the output for 2 images must be (2, {num_classes}), got {shape}")
-    return model.train()
+def _exit_after_signal(stop: Interrupted, folder: RunFolder) -> NoReturn:
+    command = ["stnkit", "train", f"resume={folder.last_checkpoint}", f"output_dir={folder.path}"]
+    print(
+        f"\nstnkit: saved step {stop.step} on {signal.Signals(stop.signal_number).name}. "
+        f"To continue:\n  {shlex.join(command)}",
+        file=sys.stderr,
+    )
+    if stop.signal_number == signal.SIGUSR2 and callable(signal.getsignal(signal.SIGUSR2)):
+        signal.raise_signal(signal.SIGUSR2)  # submitit's handler queues the job again.
+    raise SystemExit(128 + stop.signal_number)
 
 
 def _build_trainer(config: Config, folder: RunFolder, callbacks: list[Callback]) -> Trainer:
@@ -99,15 +114,30 @@ def _build_trainer(config: Config, folder: RunFolder, callbacks: list[Callback])
     logger = settings.get(
         "logger", TensorBoardLogger(folder.path, name="", version="", default_hp_metric=False)
     )
-    callbacks = [ValidateLastStep(), StopOnNonFiniteLoss(), TransformerDiagnostics(), *callbacks]
+    random_states = KeepRandomStates(config["seed"])
+    callbacks = [ValidateLastStep(), StopOnNonFiniteLoss(), random_states, *callbacks]
+    if config["resume"] is not None:
+        callbacks.append(LogAtTheTrueStep())
+    if config["compile"]:
+        callbacks.append(EagerValidation())
     if logger:
         callbacks.append(LearningRateMonitor("step"))
     if settings.get("enable_progress_bar", True):
-        callbacks.append(StepProgressBar(refresh_rate=10))
+        callbacks.append(StepProgressBar(refresh_rate=50))
+    # Lightning counts this in batches, and a checkpoint between two of one step could not resume.
+    interval = settings.get("val_check_interval", 1) * settings.get("accumulate_grad_batches", 1)
     with blame("trainer"):
         trainer: Trainer = make_trainer(
             default_root_dir=folder.path,
             logger=logger,
-            callbacks=[*callbacks, *(settings.get("callbacks") or [])],
+            val_check_interval=interval,
+            callbacks=[*callbacks, *_as_list(settings.get("callbacks"))],
+            plugins=[AtomicCheckpointIO(), *_as_list(settings.get("plugins"))],
         )
+    if getattr(trainer.strategy, "_start_method", "popen") != "popen":
+        raise RunError(f"trainer.strategy must be ddp, not {settings['strategy']}")
     return trainer
+
+
+def _as_list(setting: Any) -> list[Any]:
+    return setting if isinstance(setting, list) else [] if setting is None else [setting]

@@ -1,6 +1,5 @@
 """The files of one run, and the rule that a new run never overwrites them."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 
 from stnkit.training.errors import RunError
+from stnkit.training.files import replacing
 
 
 @dataclass(frozen=True)
@@ -31,24 +31,26 @@ class RunFolder:
     def best_checkpoint(self) -> Path:
         return self.path / "checkpoints" / "best.ckpt"
 
-    def check_free(self, resume: Path | None = None) -> None:
-        """Raise if the folder holds a run, unless it is the run that `resume` continues."""
-        checkpoints = self.last_checkpoint.parent
-        if resume is not None and resume.resolve().parent == checkpoints.resolve():
-            return
-        if any(path.exists() for path in (self.config, self.metrics, checkpoints)):
+    def holds(self, checkpoint: Path) -> bool:
+        return checkpoint.resolve().parent == self.last_checkpoint.parent.resolve()
+
+    def claim(self, config: dict[str, Any]) -> None:
+        """Start a new run here, or raise if the folder already holds one."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            if self.metrics.exists() or self.last_checkpoint.parent.exists():
+                raise FileExistsError
+            self.config.touch(exist_ok=False)  # Of two runs started at once, only one gets it.
+        except FileExistsError:
             remedy = "Choose another"
             if self.last_checkpoint.exists():
                 remedy += f", or continue that run with resume={self.last_checkpoint}"
-            raise RunError(f"output_dir {self.path} already holds a run. {remedy}")
+            raise RunError(f"output_dir {self.path} already holds a run. {remedy}") from None
+        self.write_config(config)
 
-    def start(self, config: dict[str, Any]) -> None:
-        # A resumed run's earlier results would no longer describe its checkpoints.
-        self.metrics.unlink(missing_ok=True)
-        OmegaConf.save(config, self.config)
-
-    def write_metrics(self, metrics: dict[str, float]) -> None:
-        self.metrics.write_text(json.dumps(metrics, indent=2) + "\n")
+    def write_config(self, config: dict[str, Any]) -> None:
+        with replacing(self.config) as file:
+            file.write(OmegaConf.to_yaml(config).encode())
 
 
 class KeepOldSweeps(Callback):

@@ -16,7 +16,7 @@ from stnkit.data import (
 )
 from stnkit.data.batches import DistortedPass, TrainingStream
 from stnkit.data.sources import SOURCES, LabelledImages, load_digits
-from stnkit.training.command import CONFIG_DIR
+from stnkit_cli.locations import CONFIG_DIR
 
 DISTORTIONS = sorted(path.stem for path in CONFIG_DIR.glob("data/distortion/*.yaml"))
 

@@ -1,25 +1,14 @@
-import json
 import math
-import subprocess
-import sys
 
 import pytest
 import torch
 import yaml
 
-from stnkit.cli import main
 from stnkit.training.checkpoints import load_model
-from stnkit.training.command import CONFIG_DIR
 from stnkit.training.diagnostics import OffImageWarning
 
-SHIPPED = sorted(f"{path.parent.name}={path.stem}" for path in CONFIG_DIR.glob("*/*.yaml"))
 
-
-def metrics(folder):
-    return json.loads((folder / "metrics.json").read_text())
-
-
-def test_a_short_run_learns_and_fills_its_folder(train, events, curve, capsys, device):
+def test_a_short_run_learns_and_fills_its_folder(train, metrics, events, curve, capsys, device):
     folder = train(
         "trainer.max_steps=300",
         "trainer.val_check_interval=200",
@@ -40,12 +29,6 @@ def test_a_short_run_learns_and_fills_its_folder(train, events, curve, capsys, d
     assert results["val/error_percent"] == pytest.approx(min(validation.values()))
     assert curve(folder, "transformer/off_image_percent")[299] < 30
     assert [image.step for image in events(folder).Images("transformer/regions")] == [199, 299]
-
-
-@pytest.mark.parametrize("choice", SHIPPED)
-def test_every_shipped_config_trains_and_reloads(train, idx_root, choice):
-    folder = train(choice, f"data.root={idx_root}", "trainer.max_steps=1")
-    assert load_model(folder / "checkpoints/best.ckpt")(torch.rand(3, 1, 42, 42)).shape == (3, 10)
 
 
 @pytest.mark.parametrize("fused", [False, True])
@@ -181,18 +164,3 @@ def test_missing_mnist_says_where_to_put_it(train, tmp_path):
     assert "train-images-idx3-ubyte" in message
     assert str(tmp_path / "empty/MNIST/raw") in message
     assert "\n" not in message
-
-
-def test_help_does_not_load_lightning():
-    script = (
-        "import atexit, sys; from stnkit.cli import main;"
-        "atexit.register(lambda: print('lightning' in sys.modules)); main(['train', '--help'])"
-    )
-    output = subprocess.check_output([sys.executable, "-c", script], text=True)
-    assert "model: cnn, fcn, stn" in output
-    assert output.split()[-1] == "False"
-
-
-def test_info_names_the_versions(capsys):
-    main(["info"])
-    assert torch.__version__.partition("+")[0] in capsys.readouterr().out

@@ -1,0 +1,1 @@
+"""`stnkit predict` and `stnkit export`. Neither loads Lightning, which takes seconds."""

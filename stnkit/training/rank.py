@@ -1,0 +1,13 @@
+"""The program of each further process that Lightning starts. Its argument is the config as JSON."""
+
+import json
+import sys
+
+from stnkit.training.errors import RunError
+from stnkit.training.run import train
+
+if __name__ == "__main__":
+    try:
+        train(json.loads(sys.argv[1]))
+    except (RunError, OSError) as error:
+        sys.exit(f"stnkit: {error}")

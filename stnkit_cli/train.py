@@ -1,0 +1,46 @@
+"""`stnkit train`: Hydra's command line."""
+
+import sys
+from collections.abc import Sequence
+
+import hydra
+from hydra.core.override_parser.types import Quote, QuotedString
+from omegaconf import DictConfig
+
+from stnkit_cli.locations import CONFIG_DIR, is_bare_path
+from stnkit_cli.messages import brief_errors
+
+
+def main(arguments: Sequence[str]) -> None:
+    """Run one job or a sweep. Exits with a message if the user has something to fix."""
+    sweep = "-m" in arguments or "--multirun" in arguments
+    flags = [argument for argument in arguments if not _is_override(argument)]
+    overrides = [_quote_paths(argument, sweep) for argument in arguments if _is_override(argument)]
+    process_arguments = sys.argv
+    # Hydra's parser accepts flags on one side of the overrides only.
+    sys.argv = ["stnkit train", *flags, *overrides]
+    try:
+        with brief_errors():
+            hydra.main(str(CONFIG_DIR), "train", version_base="1.3")(_job)()
+    finally:
+        sys.argv = process_arguments
+
+
+def _job(composed: DictConfig) -> float | None:
+    from stnkit.training.job import run_job
+
+    return run_job(composed)
+
+
+def _is_override(argument: str) -> bool:
+    return argument.startswith("~") or ("=" in argument and not argument.startswith("-"))
+
+
+def _quote_paths(override: str, sweep: bool) -> str:
+    """Hydra rejects accents, brackets and `=` in a bare value, and reads 2024 as a number."""
+    key, equals, value = override.partition("=")
+    if not equals or not is_bare_path(key, value) or (sweep and value[:1] in "'\""):
+        return override
+    paths = value.split(",") if sweep and key != "output_dir" else [value]
+    quoted = [p if p == "null" else QuotedString(p, Quote.single).with_quotes() for p in paths]
+    return f"{key}={','.join(quoted)}"
