@@ -17,3 +17,4 @@ trainer:
 fixed: null         # the image or volume that input is aligned to
 labels: null        # the labels of input, to warp with it
 fixed_labels: null  # the labels of fixed, to measure Dice against
+start: null         # headers, or centres to ignore where they place the volumes; by default the run's

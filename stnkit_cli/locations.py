@@ -14,7 +14,7 @@ def _package_folder() -> Path:
 CONFIG_DIR = _package_folder() / "configs"
 
 _PATH_KEYS = {"output_dir", "resume", "checkpoint", "input", "output", "root", "weights"}
-_PATH_KEYS |= {"fixed", "labels", "fixed_labels"}
+_PATH_KEYS |= {"fixed", "labels", "fixed_labels", "atlas", "atlas_labels"}
 
 
 def is_bare_path(key: str, value: str) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from stnkit._settings import check_choice, check_counts
@@ -18,13 +19,11 @@ from stnkit.nn import (
     SpatialTransformer,
     Transform,
 )
-from stnkit.nn.operators import half_lengths, per_axis
+from stnkit.nn.operators import Operators, half_lengths, per_axis
 
 _KINDS = ("affine", "dense", "diffeomorphic")
-# An affine map shows at this size, and a network that sees no more needs no more weights.
+# An affine map shows at this size, where even a large one moves things by a few pixels only.
 _AFFINE_SIDE = 32
-# A unit of an affine parameter is half the image: too long a step at the rate that suits a field.
-_AFFINE_UNIT = 0.1
 
 
 class Alignment(NamedTuple):
@@ -43,8 +42,8 @@ class RegistrationNet(nn.Module):
         input_shape: (2 * C, *size) of one pair, in 2D or 3D.
         transform: `affine`, `dense` or `diffeomorphic`, or a list of these. Each stage of a list
             sees what the earlier ones achieved, and the moving image is sampled once through all.
-        affine_network: Makes the network that predicts a matrix.
-        field_network: Makes the network that predicts a field, of any size, in pixels.
+        network: Makes each stage's network, which predicts a field of any size, in pixels. An
+            affine stage runs it on a small copy of the pair, and fits a matrix to the field.
         steps: As in `Diffeomorphic`.
     """
 
@@ -52,8 +51,7 @@ class RegistrationNet(nn.Module):
         self,
         input_shape: Sequence[int],
         transform: str | Sequence[str],
-        affine_network: NetworkFactory,
-        field_network: NetworkFactory,
+        network: NetworkFactory,
         steps: int = 7,
     ) -> None:
         super().__init__()
@@ -67,9 +65,9 @@ class RegistrationNet(nn.Module):
         names = transform if isinstance(transform, list | tuple) and transform else [transform]
         for kind in [check_choice("transform", name, _KINDS) for name in names]:
             if kind == "affine":
-                localizer, family = _affine_parts(shape, affine_network)
+                localizer, family = _affine_parts(shape, network)
             else:
-                localizer, family = _field_parts(shape, field_network, kind, steps)
+                localizer, family = _field_parts(shape, network, kind, steps)
             stage = SpatialTransformer(localizer, family, shape[1:], padding_mode="border")
             stage.start_at_identity()
             self.stages.append(stage)
@@ -92,43 +90,61 @@ class RegistrationNet(nn.Module):
         return self.align(pairs).warped
 
 
-class _Scaled(nn.Module):
-    """Multiplies each channel by its own unit, in at least float32."""
+class _Flow(nn.Module):
+    """From pairs to displacements (N, D, *size), in normalized units and at least float32."""
 
-    def __init__(self, units: Sequence[float]) -> None:
+    def __init__(self, shape: Sequence[int], make: NetworkFactory) -> None:
         super().__init__()
-        self.units = tuple(units)
+        rank = len(shape) - 1
+        self.units = [1 / pixels for pixels in half_lengths(shape[1:], False)]
+        self.network = make(input_shape=shape, num_outputs=rank)
+        # On the meta device, so that learning the size of the field costs no arithmetic.
+        state = {name: value.to("meta") for name, value in self.network.state_dict().items()}
+        pairs = torch.empty(2, *shape, device="meta")
+        field = torch.func.functional_call(self.network, state, pairs)
+        if field.ndim != rank + 2 or field.shape[1] != rank:
+            raise ValueError(
+                f"network must give (N, {rank}) and {rank} spatial axes, got {tuple(field.shape)}"
+            )
+        self.size = tuple(field.shape[2:])
 
-    def forward(self, values: Tensor) -> Tensor:
-        values = values.to(torch.promote_types(values.dtype, torch.float32))
-        return values * per_axis(self.units, values).reshape(-1, *[1] * (values.ndim - 2))
+    def forward(self, pairs: Tensor) -> Tensor:
+        moving, fixed = pairs.chunk(2, 1)
+        # The two are nearly equal. Given as they are, a network takes long to find the difference.
+        field: Tensor = self.network(torch.cat([4 * (moving - fixed), 2 * (moving + fixed - 1)], 1))
+        field = field.to(torch.promote_types(field.dtype, torch.float32))
+        return field * per_axis(self.units, field).reshape(-1, *[1] * len(self.size))
+
+
+class _AffineFit(nn.Module):
+    """The parameters of the `Affine` map nearest to a field, by least squares."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.operators = Operators()
+
+    def forward(self, field: Tensor) -> Tensor:
+        centres = self.operators.identity_grid(field.shape[2:], field, False).flatten(0, -2)
+        # Over a regular grid x, y, z and 1 are orthogonal, so each is fitted by itself.
+        basis = F.pad(centres / centres.square().mean(0).clamp_min(1e-6), (0, 1), value=1)
+        return (field.flatten(2)[..., None] * basis).mean(2)
 
 
 def _affine_parts(
     shape: tuple[int, ...], make: NetworkFactory
 ) -> tuple[nn.Module, Parameterization]:
     channels, *size = shape
-    family = Affine(len(size))
     windows = tuple(math.ceil(side / _AFFINE_SIDE) for side in size)
     seen = [math.ceil(side / window) for side, window in zip(size, windows, strict=True)]
     pooling: type[nn.Module] = nn.AvgPool2d if len(size) == 2 else nn.AvgPool3d
-    network = make(input_shape=(channels, *seen), num_outputs=family.num_parameters)
-    return nn.Sequential(pooling(windows, ceil_mode=True), network, _Scaled([_AFFINE_UNIT])), family
+    stages = pooling(windows, ceil_mode=True), _Flow((channels, *seen), make), _AffineFit()
+    return nn.Sequential(*stages), Affine(len(size))
 
 
 def _field_parts(
     shape: tuple[int, ...], make: NetworkFactory, kind: str, steps: int
 ) -> tuple[nn.Module, Parameterization]:
-    rank = len(shape) - 1
-    network = make(input_shape=shape, num_outputs=rank)
-    # On the meta device, so that learning the size of the field costs no arithmetic.
-    state = {name: value.to("meta") for name, value in network.state_dict().items()}
-    field = torch.func.functional_call(network, state, torch.empty(2, *shape, device="meta"))
-    if field.ndim != rank + 2 or field.shape[1] != rank:
-        raise ValueError(
-            f"field_network must give (N, {rank}) and {rank} spatial axes, got {tuple(field.shape)}"
-        )
-    size = field.shape[2:]
-    family = Dense(size, rank) if kind == "dense" else Diffeomorphic(size, rank, steps=steps)
-    units = [1 / pixels for pixels in half_lengths(shape[1:], False)]
-    return nn.Sequential(network, _Scaled(units)), family
+    flow, rank = _Flow(shape, make), len(shape) - 1
+    if kind == "dense":
+        return flow, Dense(flow.size, rank)
+    return flow, Diffeomorphic(flow.size, rank, steps=steps)
