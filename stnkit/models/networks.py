@@ -106,6 +106,13 @@ class ConvNet(nn.Sequential):
         # CPU pooling is vectorised, and tensor cores are fed, only in this layout.
         self.to(memory_format=torch.channels_last_3d if volumes else torch.channels_last)
 
+    def forward(self, input: Tensor) -> Tensor:
+        # With one channel only the strides show the layout, and cuDNN's backward would copy.
+        if input.shape[1] == 1:
+            input = input.squeeze(1).unsqueeze(-1).movedim(-1, 1)
+        output: Tensor = super().forward(input)
+        return output
+
 
 class PerPosition(nn.Module):
     """Reads a whole sequence at once: one network gives logits (N, `num_outputs`, `length`).
