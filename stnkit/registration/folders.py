@@ -1,6 +1,7 @@
 """Pairs from a folder of the user's own pictures or NIfTI volumes."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,7 @@ from stnkit.registration.scans import Scan, find_scans, read_scan
 _DEFAULT_PIXELS = {2: 512 * 512, 3: 160 * 192 * 224}
 # Each loading process keeps this much of what it has decoded: an atlas, or a small data set.
 _CACHE_BYTES = 1 << 29
+_LABEL_NAME = re.compile(r"label|mask|seg(mentation)?s?(?![a-z])", re.IGNORECASE)
 
 
 class _Subject(NamedTuple):
@@ -110,9 +112,13 @@ def _find_subjects(
         if alone := sorted(moving.keys() ^ fixed.keys()):
             raise ValueError(f"{(moving | fixed)[alone[0]].image} has no partner of its name")
         return moving, fixed
-    if (root / "labels").is_dir() and not (root / "images").is_dir():
-        raise ValueError(f"beside {root / 'labels'}, the scans must be in {root / 'images'}")
-    moving = _labelled(root / "images" if (root / "images").is_dir() else root, root / "labels")
+    folder = root / "images" if (root / "images").is_dir() else root
+    if folder == root and (mixed := next(filter(_LABEL_NAME.search, find_scans(root)), None)):
+        raise ValueError(
+            f"{root / mixed} looks like labels, which must not be registered as an image. Put the "
+            f"scans in {root / 'images'} and their labels in {root / 'labels'}"
+        )
+    moving = _labelled(folder, root / "labels")
     if atlas is None:
         if atlas_labels is not None:
             raise ValueError("atlas_labels needs an atlas")

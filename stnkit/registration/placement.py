@@ -18,8 +18,8 @@ from stnkit.nn import MatrixMap, Transform
 from stnkit.registration.scans import Picture, Scan
 
 STARTS = ("headers", "centres")
-# Intensities beyond these percentiles are clipped, so that a few hot voxels do not dim the rest.
-_PERCENTILES = (0.1, 99.9)
+# At each end of the intensities, so that a few hot voxels do not dim the rest.
+_CLIPPED_SHARE = 0.001
 _LUMA = (0.299, 0.587, 0.114)
 _LEAST_OVERLAP = 0.25
 
@@ -105,7 +105,7 @@ class Placement:
         extents = 2 * np.linalg.norm(self.fixed_world_from_grid[:-1, :-1], axis=0)
         return Pair(
             torch.cat(images, 1)[0],
-            torch.cat(maps, 1)[0] if maps else torch.zeros(2, *size, dtype=torch.int32),
+            torch.cat(maps, 1)[0] if maps else torch.zeros((), dtype=torch.int32).expand(2, *size),
             torch.from_numpy(extents).float(),
         )
 
@@ -174,11 +174,19 @@ def _shrunk(scan: Scan, scan_from_grid: np.ndarray, size: Sequence[int]) -> Tens
     grey = scan.values[None]
     if grey.shape[1] == 3:
         grey = (grey * torch.tensor(_LUMA)[:, None, None]).sum(1, keepdim=True)
-    low, high = np.percentile(grey.numpy(), _PERCENTILES).tolist()
-    if low == high:
-        low, high = grey.min().item(), grey.max().item()
-    grey = (grey.clamp(low, high) - low) / (high - low or 1)
+    low, high = _usual_range(grey.numpy())
     samples = 1 / np.linalg.norm(scan_from_grid[:-1, :-1] / size[::-1], axis=1)[::-1]
     needed = tuple(int(n) for n in np.clip(np.rint(samples), 1, scan.size))
     grey = grey if needed == scan.size else resize(grey, needed)
-    return warp(grey, _theta(scan_from_grid), size, padding_mode="cutoff")
+    image = warp(grey, _theta(scan_from_grid), size, padding_mode="cutoff", fill=low)
+    return image.clamp_(low, high).sub_(low).div_(high - low or 1)
+
+
+def _usual_range(values: np.ndarray) -> tuple[float, float]:
+    # NumPy partitions at one place several times faster than at two, as `percentile` does.
+    ordered, clipped = values.flatten(), int(_CLIPPED_SHARE * values.size)
+    ordered.partition(clipped)
+    low = ordered[clipped]
+    ordered.partition(-1 - clipped)
+    high = ordered[-1 - clipped]
+    return (float(low), float(high)) if low < high else (float(values.min()), float(values.max()))

@@ -137,7 +137,10 @@ def test_wrong_set_ups_are_named(train, pictures, tmp_path):
     save(phantom(), tmp_path / "few/a.nii")
     save(phantom(), tmp_path / "odd/moving/a.nii")
     save(phantom(), tmp_path / "odd/fixed/b.nii")
+    save(phantom(), tmp_path / "mixed/imagesTr/a.nii")
+    save(phantom(labels=True), tmp_path / "mixed/labelsTr/a.nii")
     for arguments, message in [
+        ((*SCANS, "data.root=mixed"), "labelsTr/a looks like labels"),
         ((*SCANS, "data.root=nowhere"), "nowhere is not a folder"),
         ((*SCANS, "data.root=few"), "too few scans"),
         ((*SCANS, "data.root=odd"), r"a\.nii has no partner"),

@@ -210,3 +210,13 @@ def test_dice_and_folding(device):
     field = torch.zeros(1, 2, 5, 5, device=device)
     field[:, 0, :, 2] = 0.5
     assert measures.folded_percent(stnkit.Dense(5)(field), (5, 5)).tolist() == [25]
+
+
+def test_neither_a_hot_voxel_nor_a_masked_one_changes_the_rest(scan):
+    clean = phantom()
+    values = clean.get_fdata() + 1000
+    values[0, 0, :2] = 1e9, np.nan
+    images = (
+        Placement(scan(nibabel.Nifti1Image(values, clean.affine)), scan(clean)).pair(SIZE).images
+    )
+    torch.testing.assert_close(*images[:, 2:], rtol=0, atol=0.03)
