@@ -43,6 +43,8 @@ def load_in_workers(
         collate_fn=_unchanged,
         pin_memory=pin_memory,
         worker_init_fn=_leave_signals_to_the_parent,
+        # Any other way imports torch again in each worker, for every pass.
+        multiprocessing_context="fork" if workers else None,
         generator=torch.Generator(),  # Otherwise each pass would advance the global one.
     )
     for value in loader:

@@ -29,6 +29,8 @@ def brief_errors() -> Iterator[None]:
     except KeyboardInterrupt:
         raise SystemExit(130) from None
     except Exception as error:
+        if type(error).__module__.startswith("submitit."):  # An extra, so it is not imported.
+            raise SystemExit(f"stnkit: {str(error).strip() or error.__cause__}") from error
         from stnkit.training.errors import RunError
 
         if not isinstance(error, RunError):

@@ -15,7 +15,11 @@ def main(arguments: Sequence[str]) -> None:
     """Run one job or a sweep. Exits with a message if the user has something to fix."""
     sweep = "-m" in arguments or "--multirun" in arguments
     flags = [argument for argument in arguments if not _is_override(argument)]
-    overrides = [_quote_paths(argument, sweep) for argument in arguments if _is_override(argument)]
+    overrides = [
+        _place_experiment(_quote_paths(argument, sweep))
+        for argument in arguments
+        if _is_override(argument)
+    ]
     process_arguments = sys.argv
     # Hydra's parser accepts flags on one side of the overrides only.
     sys.argv = ["stnkit train", *flags, *overrides]
@@ -44,3 +48,11 @@ def _quote_paths(override: str, sweep: bool) -> str:
     paths = value.split(",") if sweep and key != "output_dir" else [value]
     quoted = [p if p == "null" else QuotedString(p, Quote.single).with_quotes() for p in paths]
     return f"{key}={','.join(quoted)}"
+
+
+def _place_experiment(override: str) -> str:
+    """Hydra misses a file's `# @package _global_` after a comment, `---` or a byte-order mark."""
+    key, _, value = override.partition("=")
+    if key.lstrip("+") != "experiment" or "null" in value.split(","):
+        return override
+    return f"+experiment@_global_={value}"

@@ -15,7 +15,7 @@ from stnkit.training.errors import RunError
 
 Config = dict[str, Any]
 
-MISSING_HEADER = "the very first line of an experiment or recipe must be `# @package _global_`"
+MISSING_HEADER = "the very first line of this config file must be `# @package _global_`"
 
 SECTIONS = ("data", "model", "task", "optimizer", "schedule", "trainer")
 _SETTINGS = ("output_dir", "seed", "resume", "backend", "threads", "compile", "matmul_precision")
@@ -59,7 +59,7 @@ def check(config: Config) -> Config:
     with blame("config"):
         for key in config:
             if key in ("experiment", "recipe"):
-                raise ValueError(MISSING_HEADER)
+                raise ValueError(f"{key}: {MISSING_HEADER}")
             if key not in _KEYS:
                 raise ValueError(describe_unknown_key(str(key), _KEYS))
         if missing := [key for key in _KEYS if key not in config]:

@@ -15,7 +15,10 @@ from stnkit.training.errors import RunError
 # The classes that each of these lists in `__all__`. Whole names, and never a prefix: any function
 # at all is reachable as an attribute of some stnkit module.
 _OWN_PACKAGES = ("stnkit", "stnkit.nn", "stnkit.models", "stnkit.data", "stnkit.registration")
-_OWN_TRAINING_MODULES = ("stnkit.training.classification", "stnkit.training.schedules")
+# The classes that each of these defines.
+_OWN_TRAINING_MODULES = tuple(
+    f"stnkit.training.{name}" for name in ("classification", "optimizers", "schedules")
+)
 
 
 def check_trust(settings: object, source: Path, trusted: bool) -> None:

@@ -71,10 +71,13 @@ def test_a_sweep_gives_each_seed_its_own_repeatable_run(train, curve):
     assert (sweep / "multirun.yaml").read_text() == record
 
 
-def test_a_users_own_experiment(train, tmp_path):
+@pytest.mark.parametrize(
+    "start", ["", "\ufeff# @package _global_\r\n", "---\n# Größe\n# @package _global_\n"]
+)
+def test_a_users_own_experiment(train, tmp_path, start):
     file = tmp_path / "mine/experiment/narrow.yaml"
     file.parent.mkdir(parents=True)
-    file.write_text("# @package _global_\ndefaults: [override /model: fcn]\nmodel: {hidden: [7]}\n")
+    file.write_text(start + "defaults: [override /model: fcn]\nmodel: {hidden: [7]}\n", "utf-8")
     folder = train("--config-dir", "mine", "experiment=narrow")
     weights = load_model(folder / "checkpoints/last.ckpt").parameters()
     assert [tuple(weight.shape) for weight in weights] == [(7, 1764), (7,), (10, 7), (10,)]
@@ -146,8 +149,9 @@ def test_a_wrong_setting_gets_a_short_message(train, tmp_path, override, message
     [
         (b"seed: [1\n", r"(?s)broken\.yaml.*line"),
         ("seed: 1".encode("utf-16"), "UTF-8"),
-        (b"seed: 1", "first line .* `# @package _global_`"),
-        (b"# Mine\n# @package _global_\ndefaults: [override /model: fcn]", "broken.*first line"),
+        (b"seed: '1'", "seed must be a whole number of at least 0, got '1'"),
+        (b"seed: !!binary aGk=", "seed must be a whole number"),
+        (b"model:\n\tsize: 1", r"(?s)\\t.*broken\.yaml.*line 2"),
     ],
 )
 def test_a_faulty_config_file_gets_a_short_message(train, tmp_path, content, message):
