@@ -2,7 +2,10 @@
 
 import itertools
 import logging
+import math
+import signal
 from functools import partial
+from typing import ClassVar
 
 import pytest
 import torch
@@ -184,40 +187,68 @@ def test_a_step_that_reads_from_the_gpu_is_not_replayed(cuda, settings):
     assert_same_learning(cuda, 0, **settings)
 
 
-def test_the_command_logs_validates_and_resumes_alike(graphs, train, curve, monkeypatch):
-    recorded, record = [], ReplayedStep._record
-    monkeypatch.setattr(
-        ReplayedStep, "_record", lambda *args: recorded.append(True) or record(*args)
-    )
+def test_the_command_logs_validates_and_resumes_alike(graphs, train, curve, saved, monkeypatch):
     common = [
         f"trainer.accelerator={graphs.type}",
-        "trainer.max_steps=10",
-        "trainer.val_check_interval=5",
+        "trainer.max_steps=23",
+        "trainer.val_check_interval=10",
+        "trainer.log_every_n_steps=5",
         "optimizer=sgd",
+        "optimizer.lr=0.01",
     ]
     plain = train(*common, "task.cuda_graph=false")
-    assert not recorded
+    monkeypatch.setattr("stnkit.training.replay_loop._LONGEST_SILENCE_S", math.inf)
+    seen, watch = [], Classification.on_train_batch_end
+
+    def on_train_batch_end(task, *args):
+        seen.append(task.global_step)
+        watch(task, *args)
+
+    monkeypatch.setattr(Classification, "on_train_batch_end", on_train_batch_end)
     fast = train(*common)
-    first_half = train(*common, "+trainer.callbacks=[{_target_:test_replay.StopHalfway}]")
-    resumed = train(*common, f"resume={first_half}/checkpoints/last.ckpt")
-    assert len(recorded) == 3
+    assert seen == [1, 2, 3, 5, 10, 15, 20, 23]
 
-    for tag in ("train/loss", "val/loss", "lr/localizer"):
-        assert curve(fast, tag) == pytest.approx(curve(plain, tag), abs=1e-4)
-    expected, *others = (
-        torch.load(folder / "checkpoints/last.ckpt", map_location="cpu")
-        for folder in (plain, fast, resumed)
-    )
-    for checkpoint in others:
-        torch.testing.assert_close(
-            checkpoint["state_dict"], expected["state_dict"], atol=1e-5, rtol=0
-        )
-        groups = checkpoint["optimizer_states"][0]["param_groups"]
-        assert groups == expected["optimizer_states"][0]["param_groups"]
+    def replay_until_signal(step, graph, replay=ReplayedStep._replay):
+        if step.replays == 10:
+            signal.raise_signal(signal.SIGTERM)
+        return replay(step, graph)
+
+    resumed = plain.with_name("resumed")
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(ReplayedStep, "_replay", replay_until_signal)
+        train(*common, folder=resumed)
+    assert saved(resumed)["global_step"] == 15
+    train(*common, f"resume={resumed}/checkpoints/last.ckpt", folder=resumed)
+
+    expected = saved(plain)
+    for folder in (fast, resumed):
+        for tag in ("train/loss", "val/loss", "lr/localizer", "transformer/gradient_norm"):
+            assert curve(folder, tag) == pytest.approx(curve(plain, tag), rel=1e-3), tag
+        actual = saved(folder)
+        torch.testing.assert_close(actual["state_dict"], expected["state_dict"], atol=1e-5, rtol=0)
+        assert actual["lr_schedulers"] == expected["lr_schedulers"]
+        (ours,), (theirs,) = actual["optimizer_states"], expected["optimizer_states"]
+        assert ours["param_groups"] == theirs["param_groups"]
+    for key in ("state_dict", "batch_progress", "scheduler_progress"):
+        ours, theirs = (saved(run)["loops"]["fit_loop"] for run in (fast, plain))
+        assert ours[f"epoch_loop.{key}"] == theirs[f"epoch_loop.{key}"]
 
 
-class StopHalfway(Callback):
+class Listening(Callback):
     replayable = True
+    steps: ClassVar = []
 
     def on_train_batch_end(self, trainer, *args):
-        trainer.should_stop |= 2 * trainer.global_step == trainer.max_steps
+        self.steps.append(trainer.global_step)
+
+
+def test_a_users_callback_sees_every_step(graphs, train, monkeypatch):
+    monkeypatch.setattr(Listening, "steps", [])
+    train(
+        f"trainer.accelerator={graphs.type}",
+        "model=fcn",
+        "trainer.max_steps=10",
+        "trainer.log_every_n_steps=10",
+        f"+trainer.callbacks=[{{_target_:{__name__}.Listening}}]",
+    )
+    assert Listening.steps == list(range(1, 11))
