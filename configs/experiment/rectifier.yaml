@@ -1,0 +1,11 @@
+# @package _global_
+# The thin-plate spline of RARE and ASTER, 20 points and a 32x100 output, on a sloping row of digits.
+defaults:
+  - override /data/distortion: sequence
+  - override /model: sequence_stn
+  - override /model/transform: thin_plate_text
+
+model:
+  size: [32, 100]
+task:
+  localizer_lr_scale: 0.1
