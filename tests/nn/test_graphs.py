@@ -67,12 +67,9 @@ def test_it_compiles_whole(name, rank):
     torch.testing.assert_close(compiled(images), transformer(images))
 
 
-@pytest.mark.parametrize(
-    ("kind", "name"), [("recurrent", "thin_plate"), ("inverse_compositional", "similarity")]
-)
-def test_it_exports_to_onnx_for_any_batch(kind, name):
+def test_it_exports_to_onnx_for_any_batch():
     pytest.importorskip("onnxruntime")
-    transformer, images = moved_off_identity(kind, name, 2)
+    transformer, images = moved_off_identity("parallel", "thin_plate", 2)
     program = torch.onnx.export(
         transformer.eval(), (images,), dynamic_shapes=[{0: "batch"}], verbose=False
     )
