@@ -90,10 +90,11 @@ def grid_sample(
     index: Tensor | None = None,
     fill: float | Tensor = 0.0,
     coordinates: str = "normalized",
+    antialias: bool = False,
 ) -> Tensor:
     """`stnkit.functional.grid_sample` in standard operators."""
     _require_export_tracer()
-    padding = _native_padding(input, grid, mode, padding_mode)
+    padding = None if antialias else _native_padding(input, grid, mode, padding_mode)
     if padding and index is None and coordinates == "normalized" and grid.dim() == input.dim():
         return _native_sample(input, grid, mode, padding, align_corners)
     return reference.grid_sample(
@@ -105,6 +106,7 @@ def grid_sample(
         index=index,
         fill=fill,
         coordinates=coordinates,
+        antialias=antialias,
     )
 
 
@@ -118,15 +120,24 @@ def warp(
     *,
     index: Tensor | None = None,
     fill: float | Tensor = 0.0,
+    antialias: bool = False,
 ) -> Tensor:
     """`stnkit.functional.warp` in standard operators."""
     _require_export_tracer()
-    padding = _native_padding(input, theta, mode, padding_mode)
+    padding = None if antialias else _native_padding(input, theta, mode, padding_mode)
     if padding and index is None:
         grid = affine_grid(theta, input.shape[2:] if size is None else size, align_corners)
         return _native_sample(input, grid, mode, padding, align_corners)
     return reference.warp(
-        input, theta, size, mode, padding_mode, align_corners, index=index, fill=fill
+        input,
+        theta,
+        size,
+        mode,
+        padding_mode,
+        align_corners,
+        index=index,
+        fill=fill,
+        antialias=antialias,
     )
 
 

@@ -1,4 +1,5 @@
 // Checks and dispatch for the samplers.
+#include "antialias.h"
 #include "backend.h"
 #include "binding/launch.h"
 
@@ -93,6 +94,16 @@ Sampling read_sampling(const Viewer& view, int rank, const Image& image, const I
   return sampling;
 }
 
+void prepare_to_antialias(Sampling& sampling) {
+  require(sampling.options.filter != Filter::nearest, "antialiasing needs an interpolating filter");
+  for (const int order : sampling.options.order) {
+    require(order == 0, "antialiasing takes no derivative order, got ", order);
+  }
+  // Lines are too cheap to deserve kernels of their own in float.
+  sampling.wide |= sampling.rank == 1;
+}
+
+template <bool kAntialias>
 int64_t sample_into(Tensor output_tensor, Tensor input_tensor, Tensor coordinates,
                     OptionalTensor index, OptionalTensor fill, Integers options,
                     OptionalTensor scratch) {
@@ -101,15 +112,17 @@ int64_t sample_into(Tensor output_tensor, Tensor input_tensor, Tensor coordinate
   const Image input = view.image(input_tensor, "input", rank);
   const Image output = view.image(output_tensor, "output", rank, true);
   require_dense(output, "output");
-  const Sampling sampling =
-      read_sampling(view, rank, input, output, coordinates, index, fill, options);
+  Sampling sampling = read_sampling(view, rank, input, output, coordinates, index, fill, options);
+  if (kAntialias) prepare_to_antialias(sampling);
   require(!is_label(input.dtype) || sampling.options.filter == Filter::nearest,
           "integer images other than uint8 need the nearest filter");
   if (output.elements() == 0) return 0;
-  return run(view, scratch, false,
-             [&](Launch& launch) { sample(sampling, input, output, launch); });
+  return run(view, scratch, false, [&](Launch& launch) {
+    (kAntialias ? antialias : sample)(sampling, input, output, launch);
+  });
 }
 
+template <bool kAntialias>
 int64_t sample_backward_into(OptionalTensor grad_input_tensor,
                              OptionalTensor grad_coordinates_tensor, Tensor upstream_tensor,
                              OptionalTensor input_tensor, Tensor coordinates, OptionalTensor index,
@@ -137,6 +150,7 @@ int64_t sample_backward_into(OptionalTensor grad_input_tensor,
   }
   Sampling sampling = read_sampling(view, rank, grad_coordinates_tensor ? input : grad_input,
                                     upstream, coordinates, index, fill, options);
+  if (kAntialias) prepare_to_antialias(sampling);
   Coordinates grad_coordinates;
   if (grad_coordinates_tensor) {
     grad_coordinates = read_coordinates(view, *grad_coordinates_tensor, "grad_coordinates",
@@ -148,15 +162,18 @@ int64_t sample_backward_into(OptionalTensor grad_input_tensor,
   }
   sampling.wide |= !fits_narrow_types(grad_input) || !fits_narrow_types(grad_coordinates.grid);
   return run(view, scratch, deterministic, [&](Launch& launch) {
-    sample_backward(sampling, input, upstream, grad_input, grad_coordinates, launch);
+    (kAntialias ? antialias_backward : sample_backward)(sampling, input, upstream, grad_input,
+                                                        grad_coordinates, launch);
   });
 }
 
 }  // namespace
 
 STNKIT_IMPLEMENT(m) {
-  m.impl("sample_into", TORCH_BOX(&sample_into));
-  m.impl("sample_backward_into", TORCH_BOX(&sample_backward_into));
+  m.impl("sample_into", TORCH_BOX(&sample_into<false>));
+  m.impl("sample_backward_into", TORCH_BOX(&sample_backward_into<false>));
+  m.impl("antialias_into", TORCH_BOX(&sample_into<true>));
+  m.impl("antialias_backward_into", TORCH_BOX(&sample_backward_into<true>));
 }
 
 }  // namespace stnkit

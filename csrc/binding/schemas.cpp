@@ -19,13 +19,16 @@ std::string option_names() {
 
 STABLE_TORCH_LIBRARY_FRAGMENT(stnkit, m) {
   m.def("option_names() -> str");
-  m.def(
-      "sample_into(Tensor(a!) output, Tensor input, Tensor coordinates, Tensor? index, "
-      "Tensor? fill, int[] options, Tensor(b!)? scratch) -> int");
-  m.def(
-      "sample_backward_into(Tensor(a!)? grad_input, Tensor(b!)? grad_coordinates, "
-      "Tensor upstream, Tensor? input, Tensor coordinates, Tensor? index, Tensor? fill, "
-      "int[] options, bool deterministic, Tensor(c!)? scratch) -> int");
+  for (const std::string sampler : {"sample", "antialias"}) {
+    m.def((sampler + "_into(Tensor(a!) output, Tensor input, Tensor coordinates, Tensor? index, "
+                     "Tensor? fill, int[] options, Tensor(b!)? scratch) -> int")
+              .c_str());
+    m.def((sampler +
+           "_backward_into(Tensor(a!)? grad_input, Tensor(b!)? grad_coordinates, "
+           "Tensor upstream, Tensor? input, Tensor coordinates, Tensor? index, Tensor? fill, "
+           "int[] options, bool deterministic, Tensor(c!)? scratch) -> int")
+              .c_str());
+  }
   m.def(
       "affine_grid_into(Tensor(a!) grid, Tensor theta, bool align_corners, Tensor(b!)? scratch) "
       "-> int");

@@ -60,11 +60,18 @@ def with_output_batch(
     return common_batch(name, coordinates, "index", index.shape[0], True)
 
 
-def require_image_shaped(grid: Tensor, coordinates: str) -> None:
-    if coordinates == "displacement" and grid.dim() != grid.shape[-1] + 2:
+def require_image_shaped(grid: Tensor, coordinates: str, antialias: bool = False) -> None:
+    if grid.dim() == grid.shape[-1] + 2:
+        return
+    if coordinates == "displacement":
         raise ValueError(
             f"coordinates='displacement' needs a grid with {grid.shape[-1]} spatial axes, "
             f"got {tuple(grid.shape[1:-1])}"
+        )
+    if antialias:
+        raise ValueError(
+            f"antialias=True needs a grid with {grid.shape[-1]} spatial axes, since a list of "
+            f"points has no neighbours to take footprints from, got {tuple(grid.shape[1:-1])}"
         )
 
 

@@ -20,10 +20,6 @@ def sampling_mode(mode: str, antialias: bool = False) -> str:
     mode = _SAMPLING_MODES[_choice("mode", mode, _SAMPLING_MODES)]
     if antialias and mode == "nearest":
         raise ValueError("antialias=True needs an interpolating mode, got mode='nearest'")
-    if antialias:
-        raise NotImplementedError(
-            "the samplers do not support antialias=True: shrink the input with resize first"
-        )
     return mode
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from stnkit._ops.antialias import antialias as antialiased
 from stnkit._ops.repeated import RepeatedSample
 from stnkit._ops.sample import sample
 from stnkit._ops.sampling_options import encode
@@ -47,7 +48,8 @@ def grid_sample(
         fill: What `constant` and `cutoff` give outside: a number, or one per channel.
         coordinates: `normalized` (-1 to 1), `pixel`, or `displacement` (pixels, added to the
             output's position).
-        antialias: Must be false.
+        antialias: Filter each output over the input that it covers, as its neighbours in the
+            grid show, wherever the grid shrinks the image. The grid needs D spatial axes.
 
     Returns:
         (N, C, *points), in the dtype and memory format of `input`.
@@ -70,7 +72,7 @@ def grid_sample(
     rank = _batching.rank_of_grid(grid)
     paddings = _names.paddings(padding_mode, rank)
     input, grid, batched = _batch(input, "grid", grid, rank, mode, index)
-    _batching.require_image_shaped(grid, coordinates)
+    _batching.require_image_shaped(grid, coordinates, antialias)
     points = grid.shape[1:-1]
     if len(points) != rank and index is None and input.shape[0] != grid.shape[0]:
         raise ValueError(
@@ -85,10 +87,13 @@ def grid_sample(
             index=index,
             fill=0.0 if fills is None else fills,
             coordinates=coordinates,
+            antialias=antialias,
         )
     else:
         options = encode(mode, coordinates, bool(align_corners), paddings)
-        if len(points) == rank:
+        if antialias:
+            output = antialiased(input, grid, index, fills, points, options)
+        elif len(points) == rank:
             output = sample(input, grid, index, fills, points, options)
             if grid is given and fills is None:
                 _shortcuts.remember(key, RepeatedSample, input, grid, points, options)
@@ -120,6 +125,8 @@ def warp(
             normalized coordinates. Unbatched if `input` is.
         size: The output's spatial size. By default, the input's.
         mode: As in `grid_sample`, like the rest.
+        antialias: Filter each output over the input that it covers, wherever `theta` and `size`
+            shrink the image.
 
     Returns:
         (N, C, *size), in the dtype and memory format of `input`.
@@ -149,11 +156,14 @@ def warp(
             *(input, theta, tuple(lengths), mode, paddings, bool(align_corners)),
             index=index,
             fill=0.0 if fills is None else fills,
+            antialias=antialias,
         )
     else:
         options = encode(mode, "matrix", bool(align_corners), paddings)
-        output = sample(input, theta, index, fills, lengths, options)
-        if theta is given and fills is None:
+        output = (antialiased if antialias else sample)(
+            input, theta, index, fills, lengths, options
+        )
+        if theta is given and fills is None and not antialias:
             _shortcuts.remember(key, RepeatedSample, input, theta, lengths, options)
     return output if batched else output.squeeze(0)
 

@@ -35,7 +35,7 @@ class AffineGrid(_Layer):
 
 
 class _Sampler(_Layer):
-    _shown: tuple[str, ...] = ("mode", "padding_mode", "align_corners", "fill")
+    _shown: tuple[str, ...] = ("mode", "padding_mode", "align_corners", "fill", "antialias")
 
     def __init__(
         self,

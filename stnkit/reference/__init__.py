@@ -1,8 +1,9 @@
 """The operators' mathematics in plain torch, independent of the kernels.
 
 This is the oracle of the tests and the implementation on devices that have no kernels. It is
-slow, differentiable to any order, and checks no arguments: tensors are batched and modes have
-their canonical names. It uses no matrix product, so autocast and TF32 cannot lower its precision.
+slow, and checks no arguments: tensors are batched and modes have their canonical names. It is
+differentiable to any order, but antialiased sampling only to the second by its coordinates. It
+uses no matrix product, so autocast and TF32 cannot lower its precision.
 """
 
 from .coordinates import affine_grid

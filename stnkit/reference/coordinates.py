@@ -53,7 +53,7 @@ def _divide(numerator: Tensor, divisor: Tensor, centre_divisor: Tensor) -> Tenso
     return torch.where(usable, quotient, value)
 
 
-def _project(
+def project(
     theta: Tensor, size: Sequence[int], align_corners: bool, units: Sequence[float]
 ) -> list[Tensor]:
     """Per axis, x first: the normalized coordinate of every output point, times that `unit`."""
@@ -70,7 +70,7 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool = False)
     """The normalized input coordinates (N, *size, D) of every output point."""
     rank = theta.shape[-1] - 1
     theta = theta.to(working_dtype(theta))
-    return torch.stack(_project(theta, size[-rank:], align_corners, [1.0] * rank), dim=-1)
+    return torch.stack(project(theta, size[-rank:], align_corners, [1.0] * rank), dim=-1)
 
 
 def _from_normalized(normalized: Tensor, position_px: Tensor) -> Coordinate:
@@ -90,7 +90,7 @@ def from_theta(
     lengths = list(reversed(input_size))
     half_extents = [half_extent_px(length, align_corners) for length in lengths]
     normalized = affine_grid(theta, size, align_corners).unbind(-1)
-    from_centre_px = _project(theta, size, align_corners, half_extents)
+    from_centre_px = project(theta, size, align_corners, half_extents)
     return [
         _from_normalized(normalized[axis], from_centre_px[axis] + (length - 1) / 2)
         for axis, length in enumerate(lengths)

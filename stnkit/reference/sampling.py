@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from .coordinates import from_grid, from_theta
+from .footprint_stencil import FootprintStencil
+from .footprints import jacobian_of_grid, jacobian_of_theta
 from .formats import holds_labels, stored_like, working_dtype
 from .stencil import Stencil
 
@@ -35,7 +37,8 @@ def _gather(input: Tensor, stencil: Stencil, index: Tensor | None, fill: float |
         value = torch.where(inside.unsqueeze(-1), value, table.new_zeros(()))
         if holds_labels(input):
             return stored_like(torch.where(fill_weight > 0, fill, value).movedim(-1, 1), input)
-        total = total + torch.where(inside, weight, 0.0).unsqueeze(-1) * value
+        part = torch.where(inside, weight, 0.0).unsqueeze(-1) * value
+        total = total + (part.sum(-2) if part.dim() > fill_weight.dim() else part)
 
     # Step 3: add the fill. A finite one stays in at weight zero, where it still has a slope.
     total = total + fill_weight * torch.where((fill_weight != 0) | fill.isfinite(), fill, 0.0)
@@ -56,11 +59,17 @@ def grid_sample(
     index: Tensor | None = None,
     fill: float | Tensor = 0.0,
     coordinates: str = "normalized",
+    antialias: bool = False,
 ) -> Tensor:
     """Read `input` (N, C, *spatial) at the points of `grid` (N, *points, D)."""
     size = input.shape[2:]
-    points = from_grid(grid.to(working_dtype(input, grid)), size, coordinates, align_corners)
-    return _gather(input, Stencil(points, size, mode, padding_mode, align_corners), index, fill)
+    grid = grid.to(working_dtype(input, grid))
+    points = from_grid(grid, size, coordinates, align_corners)
+    rules = (size, mode, padding_mode, align_corners)
+    if not antialias:
+        return _gather(input, Stencil(points, *rules), index, fill)
+    jacobian = jacobian_of_grid(grid, size, coordinates, align_corners)
+    return _gather(input, FootprintStencil(points, jacobian, *rules), index, fill)
 
 
 def warp(
@@ -73,13 +82,18 @@ def warp(
     *,
     index: Tensor | None = None,
     fill: float | Tensor = 0.0,
+    antialias: bool = False,
 ) -> Tensor:
     """Read `input` (N, C, *spatial) where `theta` sends each point of an output of `size`."""
     input_size = input.shape[2:]
     theta = theta.to(working_dtype(input, theta))
-    points = from_theta(theta, input_size, input_size if size is None else size, align_corners)
-    stencil = Stencil(points, input_size, mode, padding_mode, align_corners)
-    return _gather(input, stencil, index, fill)
+    sizes = (input_size, input_size if size is None else size, align_corners)
+    points = from_theta(theta, *sizes)
+    rules = (input_size, mode, padding_mode, align_corners)
+    if not antialias:
+        return _gather(input, Stencil(points, *rules), index, fill)
+    jacobian = jacobian_of_theta(theta, *sizes)
+    return _gather(input, FootprintStencil(points, jacobian, *rules), index, fill)
 
 
 def splat(

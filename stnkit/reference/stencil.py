@@ -10,6 +10,16 @@ from .coordinates import Coordinate
 from .taps import Tap, axis_taps, is_undefined
 
 
+def classify_points(points: Sequence[Coordinate], paddings: Sequence[str]) -> tuple[Tensor, Tensor]:
+    """Where a point is undefined, and where it is neither that nor cut off."""
+    undefined = cut_off = torch.zeros_like(points[0].beyond_frame)
+    for point, padding in zip(points, paddings, strict=True):
+        undefined = undefined | is_undefined(point.position_px, padding)
+        if padding == "cutoff":
+            cut_off = cut_off | point.beyond_frame
+    return undefined, ~(undefined | cut_off)
+
+
 class Stencil:
     """The product of the axes' taps. Every tensor in it is (N, *points)."""
 
@@ -25,13 +35,7 @@ class Stencil:
         self._lengths = list(reversed(size))
 
         # Step 1: find the points that read no pixel at all.
-        self.undefined = torch.zeros_like(points[0].beyond_frame)
-        cut_off = torch.zeros_like(self.undefined)
-        for point, padding in zip(points, paddings, strict=True):
-            self.undefined = self.undefined | is_undefined(point.position_px, padding)
-            if padding == "cutoff":
-                cut_off = cut_off | point.beyond_frame
-        self._reads = ~(self.undefined | cut_off)
+        self.undefined, self._reads = classify_points(points, paddings)
 
         # Step 2: take taps along each axis. Those points stand at 0, cut off from their gradient.
         self._axes = [

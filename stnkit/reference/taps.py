@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .filters import cubic_lobes, weigh
 
-# Further out than this no tap of any filter touches the image.
+# Further out than this no tap of an unstretched filter touches the image.
 _REACH_PX = 3
 
 
@@ -45,8 +45,13 @@ def _mirror(position_px: Tensor, length: int, align_corners: bool) -> Tensor:
     return _clamp(mirrored, 0, length - 1)
 
 
-def _move_point(
-    position_px: Tensor, length: int, mode: str, padding: str, align_corners: bool
+def move_point(
+    position_px: Tensor,
+    length: int,
+    mode: str,
+    padding: str,
+    align_corners: bool,
+    reach_px: int = _REACH_PX,
 ) -> Tensor:
     """Apply the paddings that move the point, and bring any other near enough to be an index."""
     if padding == "border" and mode != "bicubic":
@@ -58,7 +63,7 @@ def _move_point(
     if padding == "circular":
         # Two periods, so that a tie still rounds to the same even pixel when the length is odd.
         return torch.fmod(position_px, 2 * length)
-    return _clamp(position_px, -_REACH_PX, length - 1 + _REACH_PX)
+    return _clamp(position_px, -reach_px, length - 1 + reach_px)
 
 
 def _spread(position_px: Tensor, mode: str) -> list[tuple[Tensor, Tensor]]:
@@ -78,7 +83,7 @@ def _spread(position_px: Tensor, mode: str) -> list[tuple[Tensor, Tensor]]:
     ]
 
 
-def _move_tap(pixel: Tensor, length: int, mode: str, padding: str, align_corners: bool) -> Tensor:
+def move_tap(pixel: Tensor, length: int, mode: str, padding: str, align_corners: bool) -> Tensor:
     if padding == "circular":
         return pixel.long() % torch.full((), length, device=pixel.device)
     if padding == "cutoff" or (padding == "border" and mode == "bicubic"):
@@ -92,9 +97,9 @@ def axis_taps(
     position_px: Tensor, length: int, mode: str, padding: str, align_corners: bool
 ) -> list[Tap]:
     """The taps of positions that are not `is_undefined`."""
-    position_px = _move_point(position_px, length, mode, padding, align_corners)
+    position_px = move_point(position_px, length, mode, padding, align_corners)
     taps = []
     for unbounded, weight in _spread(position_px, mode):
-        pixel = _move_tap(unbounded, length, mode, padding, align_corners)
+        pixel = move_tap(unbounded, length, mode, padding, align_corners)
         taps.append(Tap(pixel.clamp(0, length - 1), weight, (pixel >= 0) & (pixel < length)))
     return taps

@@ -6,7 +6,7 @@ from stnkit import functional
 
 from .cases import Case
 from .checks import assert_same, deterministic, output_and_gradients
-from .tables import BASICS
+from .tables import ANTIALIASED_BASICS, BASICS
 
 _FILLED = {"padding_mode": "constant", "fill": (1.0, 2.0, 3.0)}
 
@@ -18,7 +18,7 @@ CASES = [
         (16, torch.bfloat16, "channels_last"),
         (3, torch.float64, "planar"),
     )
-    for case in BASICS
+    for case in BASICS + ANTIALIASED_BASICS
 ] + [Case("warp", (2, 3, 9, 9), (8, 8), _FILLED, index=(1, 1, 0), dtype=torch.float32)]
 
 

@@ -1,5 +1,6 @@
 """Comparisons with the float64 reference, and small tools that several test files share."""
 
+import math
 import os
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import torch
 
 import stnkit
 from stnkit import functional, reference
+from stnkit.reference import footprints
 
 from .layouts import arrange, is_channels_last
 
@@ -114,6 +116,9 @@ class Oracle:
             position_error_px = 2 * unit * max(float(positions.abs().max()), *case.shape[2:])
             self.noise += position_error_px
             self.clear = self._clear_of_jumps(positions, 4 * position_error_px)
+            if case.options.get("antialias") and case.options.get("mode") != "bicubic":
+                margin = 4 * position_error_px
+                self.clear &= self._clear_of_creases(tensors["coordinates"], positions, margin)
         if case.op == "splat":
             tensors["image"] = tensors["image"] * self.clear
 
@@ -133,6 +138,22 @@ class Oracle:
         near = (2 * positions - (2 * positions).round()).abs() < 2 * margin_px
         can_move = torch.tensor(self.case.shape[:1:-1]) > int(self.case.align_corners)
         return ~(near & can_move).any(-1).unsqueeze(1)
+
+    def _clear_of_creases(self, coordinates, positions, margin):
+        """False where a tap lies on the ridge or the rim of a stretched tent."""
+        case = self.case
+        if case.op == "warp":
+            jacobian_of, setting = footprints.jacobian_of_theta, case.size
+        else:
+            jacobian_of = footprints.jacobian_of_grid
+            setting = case.options.get("coordinates", "normalized")
+        jacobian = jacobian_of(coordinates, case.shape[2:], setting, case.align_corners)
+        to_filter, extent_px, _ = footprints.footprint_of(jacobian)
+        half = math.ceil(extent_px.max())
+        box = torch.cartesian_prod(*[torch.arange(-half, half + 2)] * case.rank).view(-1, case.rank)
+        u = (box - (positions % 1).unsqueeze(-2)) @ to_filter
+        near = ((u - u.round()).abs() < margin).any(-1) & (u.abs() < 1 + margin).all(-1)
+        return ~near.any(-1).unsqueeze(1)
 
     def check(self, device, wanted=()):
         """Run the kernels, with gradients for the `wanted` arguments."""

@@ -12,7 +12,7 @@ from contextlib import suppress
 import torch
 
 from .recording import stnkit_calls
-from .tables import BASICS, CONTRACT
+from .tables import ANTIALIASED_BASICS, BASICS, CONTRACT
 
 _GUARD_BYTES = 4096
 _GUARD_VALUE = 0x5A
@@ -92,10 +92,17 @@ def _attempt(operator, arguments, device):
 def main(device):
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    indexed = next(case for case in CONTRACT if case.index and case.channel_fill)
+    indexed = next(
+        case for case in CONTRACT if case.index and case.channel_fill and "cutoff" in str(case)
+    )
     tiled = next(case for case in BASICS if case.op == "grid_sample")
     tiled = tiled.but(shape=(2, 3, 8, 8), size=(8, 8))  # large enough for the tuned kernels
-    cases = [*BASICS, tiled, indexed.but(index=(0, 0, 0), layout="channels_last")]
+    cases = [
+        *BASICS,
+        *ANTIALIASED_BASICS,
+        tiled,
+        indexed.but(index=(0, 0, 0), layout="channels_last"),
+    ]
     calls = [c for case in cases for c in stnkit_calls(case.but(dtype=torch.float32), device)]
     count = 0
     with torch.no_grad():

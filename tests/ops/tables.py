@@ -40,8 +40,23 @@ BASICS = [
     resize_case(IMAGE, (3, 8)),
 ]
 
+_FILTERED = {"antialias": True}
+# Both shrink along one direction and not the other, which is where the derivatives are hardest.
+ANTIALIASED_BASICS = [
+    _small("warp", IMAGE, options=_FILTERED),
+    _small("grid_sample", IMAGE, "bicubic", "border", options=_FILTERED, motion="flow"),
+]
+
 CONTRACT = [
     *BASICS,
+    *ANTIALIASED_BASICS,
+    _small(
+        *("warp", IMAGE, "bilinear", ("constant", "reflection")),
+        options=_FILTERED,
+        motion="projective",
+        index=_REPEATS,
+        channel_fill=True,
+    ),
     Case("affine_grid", LINE, (5,), _ALIGNED, motion="projective"),
     Case("affine_grid", VOLUME, (2, 1, 3), _ALIGNED),
     Case("affine_grid", IMAGE, (4, 3), motion="projective"),
@@ -198,6 +213,47 @@ def _tuned_resizes(rng):
         case = _draw(rng, "resize", mode=mode, dtype=rng.choice((*_TUNED_DTYPES, torch.float32)))
         yield case.but(shape=(1, rng.choice((1, 3, 4)), *input_size), size=size)
 
+
+# (input, output) by rank: odd lengths, rows of whole vectors, and a slight shrink.
+_SHRUNK = {
+    1: [((301,), (70,)), ((1200,), (300,)), ((50,), (44,))],
+    2: [((45, 59), (13, 18)), ((60, 72), (19, 17)), ((21, 36), (20, 33))],
+    3: [((7, 11, 13), (4, 5, 6)), ((8, 6, 24), (5, 3, 11)), ((6, 7, 8), (6, 7, 9))],
+}
+
+
+def _antialiased(rng):
+    def draw(op, rank=2, mode=None, sizes=None, **fixed):
+        mode = mode or rng.choice(("bilinear", "bilinear", "bicubic"))
+        case = _draw(rng, op, rank, mode=mode, **{"channels": rng.choice((1, 3, 4, 6)), **fixed})
+        input_size, size = sizes or rng.choice(_SHRUNK[rank])
+        return case.but(shape=(*case.shape[:2], *input_size), size=size).with_options(**_FILTERED)
+
+    product, few = itertools.product, ((10, 12), (5, 4))
+    for op in ("grid_sample", "warp"):
+        for rank, padding in product((1, 2, 3), PADDINGS):
+            yield draw(op, rank, "bilinear", padding=padding)
+            yield draw(op, rank, padding=padding, dtype=torch.float64)
+        for layout, dtype in product(LAYOUTS, _TUNED_DTYPES):
+            yield draw(op, layout=layout, dtype=dtype)
+        for motion in MATRIX_MOTIONS if op == "warp" else GRID_MOTIONS:
+            for padding in ("zeros", "border", "reflection"):
+                sizes = few if motion in ("zoom_out", "random") else None
+                yield draw(op, motion=motion, padding=padding, sizes=sizes, indexed=False)
+        for layout, channels in product(_MAIN_LAYOUTS, (37, 68)):
+            yield draw(op, layout=layout, channels=channels, sizes=few)
+        yield draw(op, indexed=True)
+        yield draw(op, indexed=False).but(maps=1)
+        case = draw(op, indexed=False)
+        yield case.but(shape=(1, *case.shape[1:]), maps=3)
+        # Footprints up to the widest and past it, on an image and on one that they wrap around.
+        for sizes in (((70, 92), (5, 4)), ((1, 3), (1, 1)), ((40, 4), (1, 300))):
+            yield draw(op, sizes=sizes, padding="circular")
+            yield draw(op, sizes=sizes, padding="constant")
+        yield draw(op, 3, "bilinear", ((20, 33, 36), (2, 2, 2)), channels=1)
+
+
+ANTIALIASED = list(_antialiased(random.Random(0)))
 
 _rng = random.Random(0)
 TUNED = [*_tuned_samplers(_rng), *_tuned_resizes(_rng)]

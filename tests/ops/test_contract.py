@@ -8,7 +8,7 @@ from torch.func import grad, hessian, jacfwd, jacrev, jvp, vmap
 from stnkit import functional, reference
 
 from .checks import assert_same, check_against_reference, leaves, output_and_gradients
-from .tables import BASICS, CONTRACT, EVERY_OPTION, over
+from .tables import ANTIALIASED_BASICS, BASICS, CONTRACT, EVERY_OPTION, over
 
 _TIGHT = {"atol": 1e-7, "rtol": 1e-6, "fast_mode": True, "nondet_tol": 1e-11}
 _WITH_IMAGE = [case for case in CONTRACT if case.op != "affine_grid"]
@@ -154,12 +154,12 @@ def test_jvp_of_jvp(case, device):
         pytest.param(lambda f, args: jacrev(jacrev(loss_of(f), args), args), id="jacrev-jacrev"),
     ],
 )
-@over([case.but(shape=(1, 1, 4, 5)) for case in BASICS])
+@over([case.but(shape=(1, 1, 4, 5)) for case in [*BASICS, ANTIALIASED_BASICS[0]]])
 def test_jacobians_and_hessians(case, derivative, device):
     assert_transforms_alike(lambda f, t: derivative(f, every(t))(*t), case, device)
 
 
-@over(BASICS)
+@over(BASICS + ANTIALIASED_BASICS)
 def test_vectorized_autograd_jacobian(case, device):
     def jacobian(function, tensors):
         return torch.autograd.functional.jacobian(function, tensors, vectorize=True)

@@ -115,7 +115,6 @@ def test_stripes_shrink_to_flat(device):
     assert resize(stripes, 32).std() < 0.005
 
 
-@pytest.mark.xfail(raises=NotImplementedError, reason="the samplers have no antialiasing yet")
 def test_stripes_warp_to_flat(device):
     stripes = (torch.arange(255.0, device=device) % 2).expand(1, 1, 255, -1)
     theta = torch.eye(2, 3, device=device)[None]

@@ -49,6 +49,10 @@ def other_samplers(image, grid, theta):
     )
 
 
+def antialiased(image, grid, theta):
+    return (warp(image, theta[:, :2], (4, 3), padding_mode="border", antialias=True),)
+
+
 def other_resizes(image, grid, theta):
     return (
         resize(image, (4, 15), "lanczos", align_corners=True),
@@ -73,6 +77,7 @@ class Model(torch.nn.Module):
         (native_samplers, ["GridSample"] * 4, (9, 9)),
         (native_resizes, ["Resize"] * 4, (14, 3)),
         (other_samplers, [], (9, 9)),
+        (antialiased, [], (9, 9)),
         (other_resizes, [], (14, 3)),
     ],
     ids=lambda value: getattr(value, "__name__", ""),

@@ -9,7 +9,7 @@ from stnkit import functional, reference
 
 from .checks import assert_same, output_and_gradients
 from .recording import Recorder
-from .tables import BASICS, CONTRACT, over
+from .tables import ANTIALIASED_BASICS, BASICS, CONTRACT, over
 
 
 @pytest.fixture(autouse=True)
@@ -41,7 +41,7 @@ def test_compiles_to_one_graph(case, device):
     assert_same(output_and_gradients(compiled, tensors), output_and_gradients(function, tensors))
 
 
-@over([*BASICS, BASICS[-1].with_options(scale_factor=(0.6, 1.5))])
+@over([*BASICS, ANTIALIASED_BASICS[0], BASICS[-1].with_options(scale_factor=(0.6, 1.5))])
 def test_dynamic_shapes_compile_once(case, device):
     function = grown(case, 0).function(functional)
     compiled = torch.compile(function, fullgraph=True, dynamic=True, backend="aot_eager")
@@ -66,7 +66,7 @@ def test_inductor(layout, device):
 
 
 @pytest.mark.parametrize("transform", ["jvp", "grad", "vmap"])
-@over(BASICS)
+@over(BASICS + ANTIALIASED_BASICS[:1])
 def test_torch_func_inside_compile(case, transform, device):
     function, tensors = case.function(functional), tuple(case.tensors(device).values())
     transformed = {
@@ -79,7 +79,7 @@ def test_torch_func_inside_compile(case, transform, device):
 
 
 @pytest.mark.parametrize("strict", [False, True])
-@over(BASICS)
+@over(BASICS + ANTIALIASED_BASICS[1:])
 def test_export_with_dynamic_batch(case, strict, device):
     function, example = grown(case, 0).function(functional), grown(case, 0).tensors(device)
     batch = torch.export.Dim("batch", min=2)
