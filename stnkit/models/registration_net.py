@@ -98,10 +98,9 @@ class _Flow(nn.Module):
         rank = len(shape) - 1
         self.units = [1 / pixels for pixels in half_lengths(shape[1:], False)]
         self.network = make(input_shape=shape, num_outputs=rank)
-        # On the meta device, so that learning the size of the field costs no arithmetic.
-        state = {name: value.to("meta") for name, value in self.network.state_dict().items()}
-        pairs = torch.empty(2, *shape, device="meta")
-        field = torch.func.functional_call(self.network, state, pairs)
+        # An empty batch gives the size of the field for no arithmetic.
+        field = self.network.eval()(torch.empty(0, *shape))
+        self.network.train()
         if field.ndim != rank + 2 or field.shape[1] != rank:
             raise ValueError(
                 f"network must give (N, {rank}) and {rank} spatial axes, got {tuple(field.shape)}"
