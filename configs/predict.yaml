@@ -5,7 +5,7 @@ input: ???          # a file, or a folder to search at every depth
 output_dir: ???     # earlier predictions in it are never replaced
 warped: true        # false writes predictions.csv alone
 batch_size: 64
-workers: null       # processes that read images; by default one a core, up to 8
+workers: null       # processes that read images, and threads that write them; by default one a core, up to 8
 trusted: false      # let the checkpoint import and call code from outside stnkit
 threads: null       # CPU threads; by default the run's
 trainer:

@@ -15,6 +15,10 @@ Value = TypeVar("Value")
 _MOST_WORKERS = 8
 
 
+def default_workers() -> int:
+    return min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
+
+
 def load_in_workers(
     load: Callable[[Key], Value],
     keys: Iterable[Key],
@@ -30,7 +34,7 @@ def load_in_workers(
         pin_memory: Return tensors that copy to a GPU faster.
     """
     if workers is None:
-        workers = min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
+        workers = default_workers()
         if isinstance(keys, Sized):
             workers = min(workers, len(keys))
         if workers == 1:

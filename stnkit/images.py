@@ -117,6 +117,12 @@ def fit(image: Tensor, size: Sequence[int] | None) -> Tensor:
 
 def write_image(image: Tensor, path: str | Path) -> None:
     """Save (1 or 3, H, W) values from 0 to 1 with 8 bits each."""
-    pixels = np.rint(np.nan_to_num(image.float().numpy(force=True)).clip(0, 1) * 255)
-    array = np.moveaxis(pixels.astype(np.uint8), 0, 2)
-    Image.fromarray(array[..., 0] if len(image) == 1 else array).save(path, compress_level=1)
+    write_images(image[None], [path])
+
+
+def write_images(images: Tensor, paths: Sequence[str | Path]) -> None:
+    """Save each of a batch as `write_image` would."""
+    levels = np.rint(np.nan_to_num(images.float().numpy(force=True)).clip(0, 1) * 255)
+    pixels = np.moveaxis(levels, 1, 3).astype(np.uint8, order="C")
+    for array, path in zip(pixels[..., 0] if images.shape[1] == 1 else pixels, paths, strict=True):
+        Image.fromarray(array).save(path, compress_level=1)

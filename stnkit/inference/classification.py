@@ -3,7 +3,9 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,8 +15,8 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from stnkit._workers import load_in_workers
-from stnkit.images import ImageError, find_images, read_image, write_image
+from stnkit._workers import default_workers, load_in_workers
+from stnkit.images import ImageError, find_images, read_image, write_images
 from stnkit.inference.job import Job
 from stnkit.inference.tables import free_stem, open_table
 from stnkit.nn import View, find_views
@@ -44,6 +46,7 @@ def predict(job: Job) -> None:
     taken: set[str] = set()
     write = None
     with contextlib.ExitStack() as stack:
+        crops = stack.enter_context(_CropWriter(job.workers))
         progress = stack.enter_context(tqdm(total=len(names), unit="image", disable=None, delay=1))
         for files, images, failures in batches:
             job.skipped.extend(failures)
@@ -55,7 +58,7 @@ def predict(job: Job) -> None:
             stems = [free_stem(file, taken) for file in files]
             for view in views:
                 label = view.name.replace("/", ".") if len(views) > 1 else ""
-                for name, values in _view_columns(job, view, Path("warped", label), stems).items():
+                for name, values in _view_columns(job, view, label, stems, crops).items():
                     columns[f"{label}.{name}" if label else name] = values
             if write is None:
                 write = stack.enter_context(open_table(job.output_dir / "predictions.csv", columns))
@@ -82,6 +85,27 @@ class _Reader:
         return files, torch.stack(images) if images else torch.empty(0), failures
 
 
+class _CropWriter(contextlib.AbstractContextManager["_CropWriter"]):
+    """Compresses batches of crops in threads, while the model runs on the next ones."""
+
+    def __init__(self, workers: int | None) -> None:
+        self._limit = default_workers() if workers is None else workers
+        self._threads = ThreadPoolExecutor(max(1, self._limit))
+        self._pending: deque[Future[None]] = deque()
+
+    def write(self, crops: Tensor, paths: Sequence[str]) -> None:
+        self._pending.append(self._threads.submit(write_images, crops, paths))
+        self._wait(self._limit)
+
+    def __exit__(self, *error: object) -> None:
+        with self._threads:
+            self._wait(0)
+
+    def _wait(self, limit: int) -> None:
+        while len(self._pending) > limit:
+            self._pending.popleft().result()
+
+
 def _run(job: Job, images: Tensor) -> tuple[Tensor, list[View]]:
     outputs: list[Tensor] = []
     with job.model.register_forward_hook(lambda module, args, output: outputs.append(output)):
@@ -100,8 +124,11 @@ def _class_columns(logits: Tensor, classes: Sequence[str]) -> Columns:
     return columns
 
 
-def _view_columns(job: Job, view: View, folder: Path, stems: Sequence[str]) -> Columns:
+def _view_columns(
+    job: Job, view: View, label: str, stems: Sequence[str], writer: _CropWriter
+) -> Columns:
     columns: Columns = {}
+    paths = [os.path.join("warped", label, stem) for stem in stems]
     matrix = view.transform.matrix
     if matrix is not None:
         matrix = matrix.float().cpu()
@@ -109,23 +136,22 @@ def _view_columns(job: Job, view: View, folder: Path, stems: Sequence[str]) -> C
             columns[f"theta_{row}{column}"] = _short(matrix[:, row, column])
     else:
         grids = view.transform.grid(view.transformer.size).float().numpy(force=True)
-        columns["grid"] = [f"{folder / stem}.npy" for stem in stems]
+        columns["grid"] = [f"{path}.npy" for path in paths]
         for grid, path in zip(grids, _places(job, columns["grid"]), strict=True):
             np.save(path, grid)
     if job.options["warped"]:
         crops = view.output.float().cpu()
         if crops.shape[1] not in (1, 3):
             crops = crops.mean(1, keepdim=True)
-        columns["warped"] = [f"{folder / stem}.png" for stem in stems]
-        for crop, path in zip(crops, _places(job, columns["warped"]), strict=True):
-            write_image(crop, path)
+        columns["warped"] = [f"{path}.png" for path in paths]
+        writer.write(crops, _places(job, columns["warped"]))
     return columns
 
 
-def _places(job: Job, names: Sequence[str]) -> Iterator[str]:
+def _places(job: Job, names: Sequence[str]) -> list[str]:
     for folder in {os.path.dirname(name) for name in names}:
         (job.output_dir / folder).mkdir(parents=True, exist_ok=True)
-    return (os.path.join(job.output_dir, name) for name in names)
+    return [os.path.join(job.output_dir, name) for name in names]
 
 
 def _short(values: Tensor) -> list[float]:

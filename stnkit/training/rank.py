@@ -11,3 +11,5 @@ if __name__ == "__main__":
         train(json.loads(sys.argv[1]))
     except (RunError, OSError) as error:
         sys.exit(f"stnkit: {error}")
+    except KeyboardInterrupt:
+        pass  # Rank 0 reports it.
