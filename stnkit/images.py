@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 
 from stnkit.functional import resize
@@ -77,6 +77,10 @@ def open_image(path: str | Path, size: Sequence[int] | None = None) -> Iterator[
                 if size is not None:
                     side = _DECODING_MARGIN * max(size)
                     image.draft(None, (side, side))
+                # Turning writes the tags out again, and fails on those that a camera mistyped.
+                tags = image.getexif()
+                for tag in set(tags) - {ExifTags.Base.Orientation}:
+                    del tags[tag]
                 ImageOps.exif_transpose(image, in_place=True)
                 yield image
     except (Image.DecompressionBombWarning, Image.DecompressionBombError) as error:

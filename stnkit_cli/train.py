@@ -1,5 +1,6 @@
 """`stnkit train`: Hydra's command line."""
 
+import os
 import sys
 from collections.abc import Sequence
 
@@ -45,7 +46,10 @@ def _quote_paths(override: str, sweep: bool) -> str:
     key, equals, value = override.partition("=")
     if not equals or not is_bare_path(key, value) or (sweep and value[:1] in "'\""):
         return override
-    paths = value.split(",") if sweep and key != "output_dir" else [value]
+    if key == "output_dir":
+        paths = [os.path.expanduser(value)]  # Hydra would make a folder named `~`.
+    else:
+        paths = value.split(",") if sweep else [value]
     quoted = [p if p == "null" else QuotedString(p, Quote.single).with_quotes() for p in paths]
     return f"{key}={','.join(quoted)}"
 

@@ -23,7 +23,8 @@ def export(options: Config) -> None:
     checkpoint = read_checkpoint(options["checkpoint"])
     record = checkpoint.record
     model = checkpoint.model(options["trusted"])
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for talker in ("torch.onnx", "onnx_ir", "onnxscript"):
+        logging.getLogger(talker).setLevel(logging.ERROR)
     try:
         program = torch.onnx.export(
             model,

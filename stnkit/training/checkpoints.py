@@ -63,7 +63,7 @@ class Checkpoint:
     def model(self, trusted: bool = False) -> nn.Module:
         """Return the trained model, on the CPU, in float32 and in evaluation mode."""
         record = self.record
-        check_trust([record.config.get("model"), record.input_shape], self.path, trusted)
+        check_trust([record.config.get("model"), record.input_shape], self.path, trusted, nn.Module)
         # The initial weights will be replaced: neither fetch them nor use up random numbers.
         with skip_pretrained(), torch.random.fork_rng(devices=[]):
             model = build_model(record.config, record.input_shape, record.classes)

@@ -21,25 +21,27 @@ _OWN_TRAINING_MODULES = tuple(
 )
 
 
-def check_trust(settings: object, source: Path, trusted: bool) -> None:
-    """Raise if building `settings` would run foreign code, unless the user has said to."""
+def check_trust(settings: object, source: Path, trusted: bool, kind: type = object) -> None:
+    """Raise if `settings` would build anything but known classes of `kind`, unless `trusted`."""
     if not isinstance(trusted, bool):
         raise RunError(f"trusted must be true or false, got {trusted!r}")
-    if not trusted and (foreign := sorted(set(_foreign_code(settings)))):
+    if not trusted and (foreign := sorted(set(_foreign_code(settings, kind)))):
         raise RunError(
             f"{source} would run code from outside stnkit: {', '.join(map(ascii, foreign))}. "
             "Pass trusted=True if you trust its author."
         )
 
 
-def _foreign_code(node: object) -> Iterator[str]:
+def _foreign_code(node: object, kind: type) -> Iterator[str]:
     if isinstance(node, Mapping):
-        if "_target_" in node and not _is_own(node["_target_"]):
-            yield str(node["_target_"])
-        yield from _foreign_code(list(node.values()))
+        if "_target_" in node:
+            found = _look_up(str(node["_target_"]))
+            if not (inspect.isclass(found) and issubclass(found, kind)):
+                yield str(node["_target_"])
+        yield from _foreign_code(list(node.values()), kind)
     elif isinstance(node, list | tuple):
         for child in node:
-            yield from _foreign_code(child)
+            yield from _foreign_code(child, kind)
     # An interpolation can create a target when it is resolved. Saved configs hold none.
     elif isinstance(node, str) and "${" in node:
         yield node
@@ -47,17 +49,17 @@ def _foreign_code(node: object) -> Iterator[str]:
         yield type(node).__name__
 
 
-def _is_own(target: object) -> bool:
-    if not isinstance(target, str):
-        return False
+def _look_up(target: str) -> object:
+    """Return what `target` names if that is known, importing nothing that the target chooses."""
     package, _, name = target.rpartition(".")
-    if package == "torch.optim":
-        found = vars(optim).get(name)
-        return inspect.isclass(found) and issubclass(found, optim.Optimizer)
-    if package in _OWN_TRAINING_MODULES:
-        found = vars(importlib.import_module(package)).get(name)
-        return inspect.isclass(found) and found.__module__ == package
     if package in _OWN_PACKAGES:
         module = importlib.import_module(package)
-        return name in module.__all__ and inspect.isclass(getattr(module, name))
-    return target == "lightning.pytorch.Trainer"
+        return getattr(module, name) if name in module.__all__ else None
+    if package in _OWN_TRAINING_MODULES:
+        found = vars(importlib.import_module(package)).get(name)
+        return found if getattr(found, "__module__", None) == package else None
+    if package == "torch.optim":
+        return vars(optim).get(name)
+    if target == "lightning.pytorch.Trainer":
+        return importlib.import_module(package).Trainer
+    return None

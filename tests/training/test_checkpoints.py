@@ -57,6 +57,7 @@ def test_a_stored_config_runs_no_foreign_code(train, saved, every_use, tmp_path)
         ("model", [[call]], every_use),
         ("model", call | {"_target_": "stnkit.training.config.os.mkdir"}, every_use),
         ("model", "${oc.create:{_target_:os.mkdir,_args_:[ran]}}", every_use),
+        ("model", {"_target_": "stnkit.data.ImageFolder", "root": "ran"}, ["evaluate", "predict"]),
         ("data", call, ["evaluate", "resume"]),
         ("task", call, ["evaluate", "resume"]),
         ("optimizer", call, ["resume"]),
@@ -66,7 +67,7 @@ def test_a_stored_config_runs_no_foreign_code(train, saved, every_use, tmp_path)
         checkpoint["stnkit"]["config"][section]["extra"] = value
         torch.save(checkpoint, path)
         for use in uses:
-            with pytest.raises(SystemExit, match=r"outside stnkit: .*mkdir.*trusted=True"):
+            with pytest.raises(SystemExit, match=r"outside stnkit: .*(mkdir|Folder).*trusted=True"):
                 every_use[use](path)
     assert not (tmp_path / "ran").exists()
 

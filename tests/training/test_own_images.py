@@ -24,6 +24,13 @@ def turned(image, path, **options):
     image.transpose(Image.Transpose.ROTATE_90).save(path, exif=exif, **options)
 
 
+def turned_with_a_mistyped_tag(image, path):
+    """The resolution, which should be a fraction, is text."""
+    tags = struct.pack(">HHIH2xHHI4s", ORIENTATION, 3, 1, 6, 0x011A, 2, 3, b"72")
+    exif = b"Exif\0\0MM\0*" + struct.pack(">IH", 8, 2) + tags + bytes(4)
+    image.transpose(Image.Transpose.ROTATE_90).save(path, exif=exif)
+
+
 def see_through(image, path):
     """Makes the white pixels transparent, over a colour that must not show."""
     pixels = np.array(image.convert("RGBA"))
@@ -44,6 +51,7 @@ LOSSLESS = [
     (".TIF", sixteen_bits),
     (".pgm", sixteen_bits),
     (".png", turned),
+    (".png", turned_with_a_mistyped_tag),
     (".tiff", turned),
     (".tif", lambda image, path: image.convert("RGB").convert("CMYK").save(path)),
     (".bmp", lambda image, path: image.convert("RGB").save(path)),
