@@ -22,7 +22,11 @@ def test_docstrings(module):
 
 @pytest.mark.parametrize(
     ("page", "name", "shape"),
-    [("README.md", "small", (8, 3, 32, 32)), ("docs/operators.md", "crops", (1000, 3, 8, 32))],
+    [
+        ("README.md", "small", (8, 3, 32, 32)),
+        ("docs/operators.md", "crops", (1000, 3, 8, 32)),
+        ("docs/data.md", "images", (32, 1, 40, 40)),
+    ],
 )
 def test_manual(page, name, shape):
     names = {}

@@ -14,7 +14,7 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
 
 from stnkit.training.checkpoints import Record, read_checkpoint
-from stnkit.training.errors import Diverged, Interrupted
+from stnkit.training.errors import Diverged, Interrupted, RunError
 from stnkit.training.files import replacing
 from stnkit.training.run_folder import RunFolder
 
@@ -26,8 +26,15 @@ class AtomicCheckpointIO(TorchCheckpointIO):
     """Lightning's own writer goes through the temporary folder, and copies from there in place."""
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, *args: Any, **_: Any) -> None:
-        with replacing(Path(path)) as file:
-            torch.save(checkpoint, file)
+        try:
+            with replacing(Path(path)) as file:
+                torch.save(checkpoint, file)
+        except (OSError, RuntimeError) as error:
+            # torch buries a full disk under an error about its archive.
+            cause = error if isinstance(error, OSError) else error.__context__
+            if not isinstance(cause, OSError):
+                raise
+            raise RunError(f"could not write {path}, and left it as it was: {cause}") from error
 
     def load_checkpoint(self, path: Any, *args: Any, **_: Any) -> dict[str, Any]:
         return read_checkpoint(path).contents

@@ -1,5 +1,6 @@
 """However a run stops, it continues to the weights of an unbroken one."""
 
+import resource
 import shlex
 import signal
 
@@ -127,6 +128,20 @@ def test_a_stopped_process_with_loading_workers(
     assert {path.name for path in (broken / "checkpoints").iterdir()} <= {
         *("best.ckpt", "last.ckpt", ".best.ckpt.partial")
     }
+
+
+def test_a_failed_write_keeps_the_old_checkpoint(train, saved):
+    folder = train("model=fcn")
+    resume = f"resume={folder}/checkpoints/last.ckpt"
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2**21, limits[1]))  # Half a checkpoint.
+    try:
+        with pytest.raises(SystemExit, match=r"could not write .*\.ckpt.*File too large"):
+            train("model=fcn", resume, "trainer.max_steps=6", folder=folder)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert saved(folder)["global_step"] == saved(folder, "best")["global_step"] == 4
+    assert len(list((folder / "checkpoints").iterdir())) == 2
 
 
 def test_a_moved_run_keeps_its_best(train, saved, metrics, tmp_path, monkeypatch):

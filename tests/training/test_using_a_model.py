@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -161,6 +163,14 @@ def test_every_kind_of_model_predicts(train, cli, table, make_photos, tmp_path, 
         assert np.load(tmp_path / "out" / first["grid"]).shape == (20, 20, 2)
     crops = [value for name, value in first.items() if name.endswith("warped")]
     assert len(list((tmp_path / "out").rglob("*.png"))) == 2 * len(crops)
+
+
+def test_the_manuals_example(trained, tmp_path):
+    trained("trainer.max_steps=30")[0].rename(tmp_path / "best.ckpt")
+    Image.new("RGB", (90, 60), (210, 210, 210)).save(tmp_path / "photo.jpg")
+    page, names = (Path(__file__).parents[2] / "docs/using-a-model.md").read_text(), {}
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+    assert (names["name"], names["theta"].shape) == ("light", (1, 2, 3))
 
 
 def test_an_exported_model_gives_the_same_logits(trained, cli, tmp_path):
