@@ -29,8 +29,8 @@ from table.lanes import Job, run_side_by_side
 from table.plot import plot
 from table.training import Training
 
+from stnkit.cli.locations import CONFIG_DIR
 from stnkit.training.errors import RunError
-from stnkit_cli.locations import CONFIG_DIR
 
 _URGENT_STEPS = 50_000
 

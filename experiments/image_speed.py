@@ -33,9 +33,9 @@ _DISTINCT_PICTURES = 20
 _BATCH_SIZE = 64
 # The peak that the system reports for a child starts at its parent's, so the child reads its own.
 _COMMAND = """
-import atexit, re, stnkit_cli
+import atexit, re, stnkit.cli
 atexit.register(lambda: print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]))
-stnkit_cli.main()
+stnkit.cli.main()
 """
 
 

@@ -22,12 +22,12 @@ from speed import machine
 from speed.tables import markdown_table
 from torch.utils.data import default_collate
 
+from stnkit.cli.locations import CONFIG_DIR
 from stnkit.registration.generated import Shapes
 from stnkit.registration.placement import Pair
 from stnkit.training.assembly import assemble
 from stnkit.training.config import resolve
 from stnkit.training.task import Task
-from stnkit_cli.locations import CONFIG_DIR
 
 _BACKENDS = ("stnkit", "torch")
 # Pixels. At the identity every read would be in order, which flatters both backends.

@@ -27,13 +27,13 @@ from speed.tables import markdown_table
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, RandomSampler
 
-import stnkit_cli
+import stnkit.cli
+from stnkit.cli.locations import CONFIG_DIR
 from stnkit.data import RotateTranslateScale
 from stnkit.data.batches import Batch
 from stnkit.data.sources import LabelledImages
 from stnkit.training.assembly import assemble
 from stnkit.training.config import Config, resolve
-from stnkit_cli.locations import CONFIG_DIR
 
 _TITLES = {
     "lightning_loader": "torch, Lightning, a DataLoader with workers",
@@ -146,7 +146,7 @@ class Baseline(LightningModule):
 def run_command(overrides: list[str], steps: int, device: torch.device, folder: Path) -> float:
     """Return the rate that `stnkit train` reports."""
     own = [f"trainer.max_steps={steps}", f"trainer.accelerator={device.type}"]
-    stnkit_cli.main(["train", *overrides, *own, f"output_dir='{folder}'"])
+    stnkit.cli.main(["train", *overrides, *own, f"output_dir='{folder}'"])
     return float(json.loads((folder / "metrics.json").read_text())["train/steps_per_second"])
 
 

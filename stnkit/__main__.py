@@ -1,6 +1,6 @@
 """`python -m stnkit` is the `stnkit` command."""
 
-from stnkit_cli import main
+from stnkit.cli import main
 
 if __name__ == "__main__":
     main()

@@ -16,7 +16,7 @@ import torch
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from stnkit_cli import main
+from stnkit.cli import main
 
 HERE = Path(__file__).parent
 QUICK = {
@@ -133,7 +133,7 @@ def make_photos(tmp_path):
 def launch(tmp_path, users_code):
     """Start `stnkit` in a process group of its own. They all fork from one import of Lightning."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["stnkit.training.run", "stnkit_cli.train", "sklearn.datasets"])
+    context.set_forkserver_preload(["stnkit.training.run", "stnkit.cli.train", "sklearn.datasets"])
     processes = []
 
     def start(*arguments, **environment):

@@ -5,6 +5,7 @@ import hydra
 import pytest
 import torch
 
+from stnkit.cli.locations import CONFIG_DIR
 from stnkit.data import (
     Addition,
     Cluttered,
@@ -16,7 +17,6 @@ from stnkit.data import (
 )
 from stnkit.data.batches import DistortedPass, TrainingStream
 from stnkit.data.sources import SOURCES, LabelledImages, load_digits
-from stnkit_cli.locations import CONFIG_DIR
 
 DISTORTIONS = sorted(path.stem for path in CONFIG_DIR.glob("data/distortion/*.yaml"))
 

@@ -11,9 +11,9 @@ import torch
 import yaml
 from hydra.core.global_hydra import GlobalHydra
 
+from stnkit.cli.locations import CONFIG_DIR
 from stnkit.training.assembly import assemble
 from stnkit.training.checkpoints import load_model
-from stnkit_cli.locations import CONFIG_DIR
 
 SCRIPTS = Path(__file__).parents[2] / "experiments"
 # Registration has tests of its own.

@@ -8,9 +8,9 @@ import pytest
 import torch
 from omegaconf import OmegaConf
 
+from stnkit.cli.locations import CONFIG_DIR
 from stnkit.training.checkpoints import build_model, load_model
 from stnkit.training.trust import check_trust
-from stnkit_cli.locations import CONFIG_DIR
 
 _MODELS = CONFIG_DIR / "model"
 _NEEDS = {

@@ -1,8 +1,11 @@
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
-import pytest
 import torch
+
+ROOT = Path(__file__).parents[2]
 
 
 def run_and_list_modules(script):
@@ -13,25 +16,28 @@ def run_and_list_modules(script):
     return "\n".join(output), set(modules.split())
 
 
-@pytest.mark.parametrize(
-    ("arguments", "expected"),
-    [([], "evaluate"), (["train"], "data: "), (["evaluate"], "trusted"), (["predict"], "warped")],
-)
-def test_help_does_not_load_torch(arguments, expected):
-    script = f"from stnkit_cli import main; main({[*arguments, '--help']})"
+def test_the_console_scripts_help_does_not_load_torch():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    module, function = project["project"]["scripts"]["stnkit"].split(":")
+    copies = project["tool"]["scikit-build"]["wheel"]["force-include"]
+    (source,) = (str(ROOT / name) for name, copy in copies.items() if copy == f"{module}.py")
+    script = f"import runpy; runpy.run_path({source!r})[{function!r}](['--help'])"
     output, modules = run_and_list_modules(script)
-    assert expected in output
+    assert "evaluate" in output
     assert "torch" not in modules
 
 
-def test_the_library_and_predict_load_only_what_they_need():
+def test_the_library_predict_and_help_load_only_what_they_need():
     output, modules = run_and_list_modules(
-        "import stnkit; print(*sys.modules); import stnkit.inference.predict;"
-        "import stnkit.inference.classification"
+        "import stnkit; print(*sys.modules);"
+        "import stnkit.inference.predict, stnkit.inference.classification, stnkit.cli;"
+        "stnkit.cli.main(['predict', '--help']); stnkit.cli.main(['train', '--help'])"
     )
-    library = set(output.split())
+    library = set(output.splitlines()[0].split())
     assert {"torch", "stnkit._ops.library"} <= library
     assert not {"lightning", "hydra", "omegaconf", "torchvision", "torch._dynamo"} & library
+    assert "warped: true" in output
+    assert "max_steps: 1000" in output
     assert not {"lightning", "torchvision"} & modules
 
 

@@ -11,7 +11,7 @@ import torch
 from lightning.pytorch import Callback
 from torch import nn
 
-from stnkit_cli import main
+from stnkit.cli import main
 
 
 class Noisy(nn.Sequential):

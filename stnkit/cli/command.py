@@ -1,7 +1,8 @@
-"""The `stnkit` command.
+"""Chooses the subcommand.
 
-It is a package of its own because importing any part of `stnkit` loads torch, which takes seconds.
-Each subcommand imports what it needs once its arguments are read, so that help answers at once.
+Importing any part of `stnkit` loads torch, which takes seconds. So the wheel holds this file a
+second time, as the top-level module of the console script, and it imports `stnkit` only once it has
+a subcommand to run.
 """
 
 import argparse
@@ -32,14 +33,14 @@ def main(argv: Sequence[str] | None = None) -> None:
     command = parser.parse_args(arguments if "info" in arguments[:1] else arguments[:1]).command
 
     if command == "info":
-        from stnkit_cli.info import print_info
+        from stnkit.cli.info import print_info
 
         print_info()
     elif command == "train":
-        from stnkit_cli import train
+        from stnkit.cli import train
 
         train.main(arguments[1:])
     else:
-        from stnkit_cli import use
+        from stnkit.cli import use
 
         use.main(command, arguments[1:])

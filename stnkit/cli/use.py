@@ -8,8 +8,8 @@ from typing import Any, cast
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError
 
-from stnkit_cli.locations import CONFIG_DIR, is_bare_path
-from stnkit_cli.messages import brief_errors
+from stnkit.cli.locations import CONFIG_DIR, is_bare_path
+from stnkit.cli.messages import brief_errors
 
 _FUNCTIONS = {
     "evaluate": "stnkit.training.evaluation:evaluate",

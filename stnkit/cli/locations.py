@@ -1,17 +1,8 @@
 """Where the shipped configs are, and which of their keys name places on disk."""
 
-from importlib.util import find_spec
 from pathlib import Path
 
-
-def _package_folder() -> Path:
-    spec = find_spec("stnkit")  # Finds the package without importing it.
-    if spec is None or spec.origin is None:
-        raise ModuleNotFoundError("stnkit is not installed", name="stnkit")
-    return Path(spec.origin).parent
-
-
-CONFIG_DIR = _package_folder() / "configs"
+CONFIG_DIR = Path(__file__).parents[1] / "configs"
 
 _PATH_KEYS = {"output_dir", "resume", "checkpoint", "input", "output", "root", "weights"}
 _PATH_KEYS |= {"fixed", "labels", "fixed_labels", "atlas", "atlas_labels"}

@@ -10,9 +10,18 @@ import yaml
 from hydra.errors import HydraException
 from omegaconf.errors import OmegaConfBaseException
 
-from stnkit_cli.locations import CONFIG_DIR
+from stnkit.cli.locations import CONFIG_DIR
+from stnkit.training.config import MISSING_HEADER, describe_unknown_key, leaves
+from stnkit.training.errors import RunError
 
-_USER_FAULTS = (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeDecodeError, OSError)
+_USER_FAULTS = (
+    RunError,
+    HydraException,
+    OmegaConfBaseException,
+    yaml.YAMLError,
+    UnicodeDecodeError,
+    OSError,
+)
 
 
 @contextlib.contextmanager
@@ -31,11 +40,7 @@ def brief_errors() -> Iterator[None]:
     except Exception as error:
         if type(error).__module__.startswith("submitit."):  # An extra, so it is not imported.
             raise SystemExit(f"stnkit: {str(error).strip() or error.__cause__}") from error
-        from stnkit.training.errors import RunError
-
-        if not isinstance(error, RunError):
-            raise
-        raise SystemExit(f"stnkit: {error}") from error
+        raise
     finally:
         os.environ.pop("HYDRA_FULL_ERROR", None)
 
@@ -45,8 +50,6 @@ def _describe(error: Exception) -> str:
         return f"config files must be saved as UTF-8: {error}"
     message = str(error).split("Config search path:")[0].strip()
     if re.search(r"Could not override '[\w/]+@(experiment|recipe)\.", message):
-        from stnkit.training.config import MISSING_HEADER
-
         return f"{message.partition(': ')[0]}: {MISSING_HEADER}"
     if "Could not find 'hydra/launcher/submitit" in message or "launcher/submitit_" in message:
         return "the Slurm and submitit launchers need `pip install 'stnkit[slurm]'`"
@@ -58,8 +61,6 @@ def _describe(error: Exception) -> str:
 
 
 def _describe_unknown_key(unknown: str) -> str:
-    from stnkit.training.config import describe_unknown_key, leaves
-
     with hydra.initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
         sections = hydra.compose("train").items_ex(resolve=False)
     known = [name for key, node in sections for name, _ in leaves(str(key), node)]

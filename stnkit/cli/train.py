@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import hydra
 from hydra.core.override_parser.types import Quote, QuotedString
-from omegaconf import DictConfig
 
-from stnkit_cli.locations import CONFIG_DIR, is_bare_path
-from stnkit_cli.messages import brief_errors
+from stnkit.cli.locations import CONFIG_DIR, is_bare_path
+from stnkit.cli.messages import brief_errors
+from stnkit.training.job import run_job
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -26,15 +26,9 @@ def main(arguments: Sequence[str]) -> None:
     sys.argv = ["stnkit train", *flags, *overrides]
     try:
         with brief_errors():
-            hydra.main(str(CONFIG_DIR), "train", version_base="1.3")(_job)()
+            hydra.main(str(CONFIG_DIR), "train", version_base="1.3")(run_job)()
     finally:
         sys.argv = process_arguments
-
-
-def _job(composed: DictConfig) -> float | None:
-    from stnkit.training.job import run_job
-
-    return run_job(composed)
 
 
 def _is_override(argument: str) -> bool:

@@ -1,0 +1,5 @@
+"""The `stnkit` command."""
+
+from stnkit.cli.command import main
+
+__all__ = ["main"]
