@@ -7,3 +7,4 @@ defaults:
 localizer_size: 0.5
 sequence: true
 fused: true
+antialias: true

@@ -7,3 +7,4 @@ defaults:
 localizer_size: 0.5
 size: 0.5
 fused: true
+antialias: true

@@ -13,6 +13,7 @@ pool: 1
 mode: bilinear
 padding_mode: zeros
 align_corners: false
+# torch has no antialiased sampler to compare with. Turn it on for small crops of large images.
 antialias: false
 fused: false
 separate_localizers: false

@@ -36,7 +36,8 @@ class TorchGridSampler(nn.Module):
         super().__init__()
         if layer.antialias or getattr(layer, "coordinates", "normalized") != "normalized":
             raise ValueError(
-                f"backend=torch samples at normalized coordinates without antialiasing, got {layer}"
+                "backend=torch samples at normalized coordinates, and needs antialias=false, "
+                f"got {layer}"
             )
         self.mode = layer.mode
         self.padding_mode = check_choice(

@@ -68,7 +68,10 @@ class RegistrationNet(nn.Module):
                 localizer, family = _affine_parts(shape, network)
             else:
                 localizer, family = _field_parts(shape, network, kind, steps)
-            stage = SpatialTransformer(localizer, family, shape[1:], padding_mode="border")
+            # Both images are on one grid, so little shrinks, and torch has no twin of the filter.
+            stage = SpatialTransformer(
+                localizer, family, shape[1:], padding_mode="border", antialias=False
+            )
             stage.start_at_identity()
             self.stages.append(stage)
 

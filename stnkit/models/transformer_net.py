@@ -55,7 +55,7 @@ class TransformerNet(nn.Module):
         fused: bool = True,
         *,
         fill: FillLike = 0.0,
-        antialias: bool = False,
+        antialias: bool | None = None,
         arrangement: Callable[..., SpatialTransformer] = SpatialTransformer,
         pool: int = 1,
         separate_localizers: bool = False,
@@ -78,7 +78,7 @@ class TransformerNet(nn.Module):
             padding_mode,
             check_flag("align_corners", align_corners),
             fill=fill,
-            antialias=check_flag("antialias", antialias),
+            antialias=None if antialias is None else check_flag("antialias", antialias),
             fused=check_flag("fused", fused),
         )
         if check_count("pool", pool) > min(size):

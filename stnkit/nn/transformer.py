@@ -18,7 +18,9 @@ class SpatialTransformer(nn.Module):
             identity, so start its last layer at zero, as `start_at_identity` does.
         transform: The family of transforms, such as `Affine()`.
         size: The spatial size of the output.
-        mode: As in `grid_sample`, like `padding_mode`, `align_corners`, `fill` and `antialias`.
+        mode: As in `grid_sample`, like `padding_mode`, `align_corners` and `fill`.
+        antialias: Filter where the warp shrinks the image, as in `grid_sample`. By default it
+            does, unless `mode` is nearest.
         fused: Apply a matrix with `Warp`, which stores no grid. If false, compose `AffineGrid`
             and `GridSampler`. The values and the state dict are the same either way.
 
@@ -49,7 +51,7 @@ class SpatialTransformer(nn.Module):
         align_corners: bool = False,
         *,
         fill: FillLike = 0.0,
-        antialias: bool = False,
+        antialias: bool | None = None,
         fused: bool = True,
     ) -> None:
         super().__init__()
@@ -63,6 +65,8 @@ class SpatialTransformer(nn.Module):
         self.align_corners = align_corners
         self.fused = fused
         self.num_localizer_outputs = transform.num_parameters
+        if antialias is None:
+            antialias = mode != "nearest"
         if fused:
             self.warp = Warp(
                 size, mode, padding_mode, align_corners, fill=fill, antialias=antialias

@@ -65,7 +65,9 @@ def test_it_starts_at_the_identity(kind):
 @pytest.mark.parametrize("kind", ARRANGEMENTS)
 def test_the_output_is_the_final_views(device, kind, name, shape, fused, backend):
     family = make(name, len(shape) - 1)
-    transformer = arranged(ARRANGEMENTS[kind], family, shape, fused=fused).to(device, torch.float64)
+    transformer = arranged(
+        ARRANGEMENTS[kind], family, shape, fused=fused, antialias=backend == "stnkit"
+    ).to(device, torch.float64)
     for parameter in transformer.parameters():
         nn.init.normal_(parameter, std=0.02)
     images = noise(4, *shape).to(device)

@@ -86,7 +86,9 @@ def test_neither_autocast_nor_half_weights_round_the_grid(device, name, rank):
 def test_the_torch_backend_agrees_and_runs_none_of_our_kernels(name, rank, align_corners):
     family, size = make(name, rank), SIZES[rank]
     localizer = Constant(0.08 * noise(1, family.num_parameters))
-    ours = SpatialTransformer(localizer, family, size[::-1], align_corners=align_corners)
+    ours = SpatialTransformer(
+        localizer, family, size[::-1], align_corners=align_corners, antialias=False
+    )
     theirs = copy.deepcopy(ours)
     apply_backend(theirs, "torch")
     images = noise(2, 2, *size).requires_grad_()

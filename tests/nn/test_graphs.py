@@ -13,9 +13,11 @@ from tests.nn.test_arrangements import ARRANGEMENTS, arranged
 every_arrangement = pytest.mark.parametrize("kind", ["parallel", "inverse_compositional"])
 
 
-def moved_off_identity(kind, name, rank):
+def moved_off_identity(kind, name, rank, **options):
     family, shape = make(name, rank, max_shift=1), (2, *SIZES[rank])
-    transformer = arranged(ARRANGEMENTS.get(kind, stnkit.SpatialTransformer), family, shape)
+    transformer = arranged(
+        ARRANGEMENTS.get(kind, stnkit.SpatialTransformer), family, shape, **options
+    )
     for parameter in transformer.parameters():
         nn.init.normal_(parameter, std=0.005)
     return transformer, torch.rand(3, *shape)
@@ -69,7 +71,7 @@ def test_it_compiles_whole(name, rank):
 
 def test_it_exports_to_onnx_for_any_batch():
     pytest.importorskip("onnxruntime")
-    transformer, images = moved_off_identity("parallel", "thin_plate", 2)
+    transformer, images = moved_off_identity("parallel", "thin_plate", 2, antialias=False)
     program = torch.onnx.export(
         transformer.eval(), (images,), dynamic_shapes=[{0: "batch"}], verbose=False
     )

@@ -50,7 +50,9 @@ def test_autocast_does_not_round_the_transform():
 @pytest.mark.parametrize("options", [("bilinear", "zeros", False), ("bicubic", "border", True)])
 def test_values_and_gradients_match_torch(device, backend, fused, options):
     localizer = Constant(-0.21, 0.33, 0.11, -0.27, 0.13, -0.07)
-    transformer = SpatialTransformer(localizer, Affine(), (5, 7), *options, fused=fused).to(device)
+    transformer = SpatialTransformer(
+        localizer, Affine(), (5, 7), *options, fused=fused, antialias=False
+    ).to(device)
     apply_backend(transformer, backend)
     images = torch.rand(3, 2, 9, 8, dtype=torch.float64, device=device, requires_grad=True)
     theta = localizer(images).view(3, 2, 3) + torch.eye(2, 3, device=device)
@@ -74,6 +76,18 @@ def test_a_transform_without_a_matrix_is_sampled_through_its_grid():
     images = torch.rand(1, 1, 4, 4)
     transformer = SpatialTransformer(nn.Identity(), Affine(), (4, 4))
     torch.testing.assert_close(transformer.sample(images, Mirror()), images.flip(3))
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_it_antialiases_unless_told_not_to(fused):
+    stripes = (torch.arange(63.0) % 2).expand(1, 1, 63, 63)
+
+    def moire(**options):
+        parts = (Constant(*[0.0] * 6), Affine(), (8, 8))
+        transformer = SpatialTransformer(*parts, padding_mode="reflection", fused=fused, **options)
+        return (transformer(stripes) - 0.5).abs().mean()
+
+    assert moire() < 0.02 < 0.1 < min(moire(antialias=False), moire(mode="nearest"))
 
 
 def test_it_learns_a_known_shift():
