@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.24)
 project(stnkit LANGUAGES CXX)
 
-set(STNKIT_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO (if nvcc is found)")
+set(STNKIT_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO (given nvcc or a GPU)")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
