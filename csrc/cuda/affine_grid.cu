@@ -23,34 +23,30 @@ struct GridCall {
 
 // A thread owns W adjacent numbers of a row of x, y, z triples, whichever points and axes they
 // belong to, and keeps them as it steps from row to row. Each has the matrix row that it needs.
-template <class Real, int D, int W, class Index>
+template <class Real, int D, int W, class Index, bool kAffine>
 __global__ void __launch_bounds__(kBlock)
     store_grid(const __grid_constant__ GridCall<Real, D> call) {
   const Tiling& tiling = call.tiling;
+  const Theta& theta = call.theta;
   auto next = tiling.first_pixel<Index, D>();
-  const auto grid = call.grid.template item<Real>(tiling.item());
-  Matrix<Real, D> matrix[W];
-  Real x[W];
-  for (int step = 0; step < tiling.steps && tiling.holds(next); ++step) {
-    const auto at = Steps<Index, D, 1>(tiling, next).pixel[0];
-    if (step == 0 || tiling.step[0] != 0) {
-      STN_UNROLL
-      for (int i = 0; i < W; ++i) {
-        const Index number = at[0] * W + i;
-        const int axis = number % D;
-        x[i] = call.geometry.output[0].from_pixels(Real(number / D));
-        matrix[i] = Matrix<Real, D>::load(call.theta.projective, [&](int row, int column) {
-          const Theta& theta = call.theta;
-          return static_cast<const Real*>(
-              theta.data)[tiling.item() * theta.batch_stride +
-                          (row == D ? D : axis) * theta.row_stride + column * theta.column_stride];
-        });
-      }
-    }
-    auto point = normalized_point(call.geometry.output, as_position<Real>(at));
-    int64_t offset = at[0] * W;
+  const Real* entries = static_cast<const Real*>(theta.data) + tiling.item() * theta.batch_stride;
+  const auto matrix = generate<W>([&](int i) {
+    const int axis = (next[0] * W + i) % D;
+    return Matrix<Real, D>::load(!kAffine && theta.projective, [&](int row, int column) {
+      return __ldg(entries +
+                   ((row == D ? D : axis) * theta.row_stride + column * theta.column_stride));
+    });
+  });
+  const auto x = generate<W>(
+      [&](int i) { return call.geometry.output[0].from_pixels(Real((next[0] * W + i) / D)); });
+  const auto grid = call.grid.template item<Real>(tiling.item()) + next[0] * W;
+
+  _Pragma("unroll 2") for (int step = 0; step < tiling.steps && tiling.holds(next); ++step) {
+    auto point = normalized_point(call.geometry.output, as_position<Real>(next));
+    Index offset = 0;
     STN_UNROLL
-    for (int a = 1; a < D; ++a) offset += at[a] * call.grid.stride[a];
+    for (int a = 1; a < D; ++a)
+      offset += next[a] * Index(call.grid.stride[a]), next[a] += tiling.step[a];
     Sums<Real, W> numbers;
     STN_UNROLL
     for (int i = 0; i < W; ++i) {
@@ -110,10 +106,14 @@ void affine_grid(int rank, bool align_corners, const Theta& theta, const Image& 
     const auto store = [&]<int W>(Constant<W>) {
       Image rows = grid;
       rows.size[0] = grid.size[0] * D / W;
-      call.tiling = Tiling::of(
-          rows,
-          {.tile_width = 128, .steps = 16, .least_steps = grid.elements() > (1 << 21) ? 4 : 1});
-      enqueue_tiled(store_grid<Real, D, W, Index>, launch, call);
+      const int least_steps = grid.elements() > (1 << 21) ? 4 : 1;
+      call.tiling = Tiling::of(rows, {.tile_width = 128, .steps = 16, .least_steps = least_steps});
+      // A thread keeps its x.
+      if (call.tiling.step[0] != 0) call.tiling = Tiling::of(rows, {.tile_width = 128});
+      constexpr bool kCommon = sizeof(Real) == 4 && sizeof(Index) == 4;
+      enqueue_tiled(theta.projective ? store_grid<Real, D, W, Index, false>
+                                     : store_grid<Real, D, W, Index, kCommon>,
+                    launch, call);
     };
     is_vector_aligned(grid, {grid.size[0] * D}) ? store(Constant<kVectorWidth<Real>>{})
                                                 : store(Constant<1>{});

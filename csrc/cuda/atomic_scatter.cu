@@ -1,6 +1,7 @@
 // The input's gradient by atomic additions: pooled per tile where that pays, and otherwise with
 // one atomic a tap. Half-precision gradients are summed in float32 and rounded once.
 #include "cuda/backward.cuh"
+#include "cuda/plain_scatter.cuh"
 #include "cuda/scatter.cuh"
 
 namespace stnkit {
@@ -70,7 +71,7 @@ void scatter(const Sampling& sampling, const Image& upstream, const Image& sums,
     if constexpr (sizeof(Real) == 4 && kTaps<Kernel, D> <= 16) {
       if (should_stack(upstream)) {
         return enqueue_tiled(direct_scatter<Kernel, Real, D, true>, launch,
-                             Scatter<Real, D>::of(sampling, upstream, sums, {.stacks = true}));
+                             Scatter<Real, D>::of(sampling, upstream, sums, kStackedWish));
       }
     }
     enqueue_tiled(direct_scatter<Kernel, Real, D, false>, launch,
@@ -80,17 +81,22 @@ void scatter(const Sampling& sampling, const Image& upstream, const Image& sums,
 
 }  // namespace
 
-Work plan_atomic_scatter(const Sampling& sampling, const Image& upstream, const Image& gradient,
-                         Launch& launch) {
-  const Dtype dtype = sampling.wide ? Dtype::float64 : Dtype::float32;
-  const int64_t count = gradient.elements(), bytes = count * size_of(dtype);
+Work plan_atomic_scatter(Backward& call, Launch& launch) {
+  const Image gradient = call.grad_input;
+  const Dtype dtype = call.sampling.wide ? Dtype::float64 : Dtype::float32;
+  const int64_t count = gradient.elements();
   Image sums = gradient;
   sums.dtype = dtype;
-  if (dtype != gradient.dtype) sums.data = launch.scratch.take<std::byte>(bytes);
+  if (dtype != gradient.dtype) sums.data = launch.scratch.take<std::byte>(count * size_of(dtype));
+  const Work plain = plan_plain_scatter(call, sums, launch);
   return [=, &launch] {
-    check(cudaMemsetAsync(sums.data, 0, bytes, stream_of(launch)));
-    visit_precision(sampling.wide, [&]<class Real>(Real) {
-      scatter<Real>(sampling, upstream, sums, launch);
+    visit_precision(call.sampling.wide, [&]<class Real>(Real) {
+      if (plain) {
+        plain();
+      } else {
+        clear(sums, launch);
+        scatter<Real>(call.sampling, call.upstream, sums, launch);
+      }
       if (dtype == gradient.dtype) return;
       visit_element(gradient.dtype, [&]<class T>(T) {
         enqueue(round_sums<Real, T>, blocks_for(divide_up<int64_t>(count, 8)), kBlock, launch,

@@ -18,19 +18,21 @@ bool sorting_pays(const Sampling& sampling, const Image& upstream, const Image& 
   return large && spread && upstream.channels >= (pools_badly ? 8 : 32);
 }
 
+Work plan_input_gradient(Backward& call, Launch& launch) {
+  if (launch.deterministic) return plan_sorted_scatter(call, launch);
+  if (Work walk = plan_inverse_walk(call, launch)) return walk;
+  const bool sorts = sorting_pays(call.sampling, call.upstream, call.grad_input);
+  return (sorts ? plan_sorted_scatter : plan_atomic_scatter)(call, launch);
+}
+
 }  // namespace
 
 void sample_backward(const Sampling& sampling, const Image& input, const Image& upstream,
                      const Image& grad_input, const Coordinates& grad_coordinates, Launch& launch) {
-  Work of_coordinates, of_input;
-  if (grad_coordinates.present()) {
-    of_coordinates = plan_coordinate_gradient(sampling, input, upstream, grad_coordinates, launch);
-  }
-  if (grad_input.data) {
-    const bool sort = launch.deterministic || sorting_pays(sampling, upstream, grad_input);
-    of_input =
-        (sort ? plan_sorted_scatter : plan_atomic_scatter)(sampling, upstream, grad_input, launch);
-  }
+  Backward call{sampling, input, upstream, grad_input, grad_coordinates};
+  Work of_input, of_coordinates;
+  if (grad_input.data) of_input = plan_input_gradient(call, launch);
+  if (call.grad_coordinates.present()) of_coordinates = plan_coordinate_gradient(call, launch);
   if (!launch.scratch.enough()) return;
   if (of_coordinates) of_coordinates();
   if (of_input) of_input();

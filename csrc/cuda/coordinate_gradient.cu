@@ -1,9 +1,8 @@
 // The gradient of a grid or a matrix. It walks the image as the forward pass does, but sums each
 // tap over the channels first and differentiates the stencil once for all of them.
-
 #include "cuda/backward.cuh"
+#include "cuda/coordinate_sink.cuh"
 #include "cuda/sample.cuh"
-#include "cuda/theta_sum.cuh"
 
 namespace stnkit {
 namespace {
@@ -11,8 +10,7 @@ namespace {
 // `output` stands for the upstream gradient here.
 template <class Real, int D>
 struct CoordinateGradient : Gather<Real, D> {
-  View<IntegerOf<Real>, D> grad_grid;
-  ThetaSum<Real, D> theta_sum;
+  CoordinateSink<Real, D> sink;
 };
 
 template <class R, class T = R::T, class Real = R::Real, int D = R::D, int W = R::W>
@@ -82,29 +80,9 @@ __global__ void __launch_bounds__(kBlock, R::lean ? 3 : 2)
       }
     }
 
-    if (call.points.from_matrix()) {
-      if (live)
-        locator.matrices.source.pull_back(geometry, as_position<Real>(pixel), by_position,
-                                          of_matrix);
-      return;
-    }
-    auto gradient = grid_gradient(geometry, by_position);
-    STN_UNROLL
-    for (int a = 0; a < D; ++a) gradient[a] = sum_over_lanes(gradient[a], tiling.lanes);
-    if (!live || tiling.lane() != 0) return;
-    const auto& grid = call.grad_grid;
-    with_pixels<Real>(grid.data, grid.dtype, [&](auto data) {
-      const auto point = data + (item * grid.batch_stride + grid.offset(pixel));
-      STN_UNROLL
-      for (int a = 0; a < D; ++a) point.write(int64_t(a), Sums<Real, 1>{gradient[a]});
-    });
+    call.sink.take(tiling, locator, pixel, live, by_position, of_matrix);
   });
-  if (!call.points.from_matrix()) return;
-  if constexpr (R::stacked) {
-    call.theta_sum.add_in_warp(item, 1 << tiling.item_bits, of_matrix);
-  } else {
-    call.theta_sum.add(item, tiling.block_in_item(), of_matrix);
-  }
+  call.sink.template close<R::stacked>(tiling, locator, of_matrix);
 }
 
 template <class R, class Real = R::Real, int D = R::D, int W = R::W>
@@ -113,17 +91,13 @@ Work plan(const Sampling& sampling, const Image& input, const Image& read, const
   const bool of_theta = gradient.theta.data;
   TilingWish wish = wish_for_reading(read, upstream, W, of_theta);
   if (of_theta) prefer_one_block(wish, upstream, 1);
-  if (R::stacked) wish = {.stacks = true};
-  CoordinateGradient<Real, D> call{Gather<Real, D>::of(sampling, read, upstream, wish, W),
-                                   View<IntegerOf<Real>, D>::of(gradient.grid)};
-  if (of_theta) {
-    call.theta_sum = ThetaSum<Real, D>::of(gradient.theta, call.points.geometry, upstream.batch,
-                                           call.tiling.blocks_per_item(), launch.scratch);
-  }
+  if (R::stacked) wish = kStackedWish;
+  CoordinateGradient<Real, D> call{Gather<Real, D>::of(sampling, read, upstream, wish, W)};
+  call.sink = CoordinateSink<Real, D>::of(gradient, call.points, call.tiling, launch.scratch);
   return [=, &launch] {
     copy_image(input, read, launch);
     enqueue_tiled(coordinate_gradient_kernel<R>, launch, call);
-    if (of_theta) call.theta_sum.finish(upstream.batch, launch);
+    call.sink.finish(upstream.batch, launch);
   };
 }
 
@@ -139,13 +113,15 @@ Work plan_zeros(const Sampling& sampling, int64_t items, const Coordinates& grad
 
 }  // namespace
 
-Work plan_coordinate_gradient(const Sampling& sampling, const Image& input, const Image& upstream,
-                              const Coordinates& gradient, Launch& launch) {
+Work plan_coordinate_gradient(const Backward& call, Launch& launch) {
+  const Sampling& sampling = call.sampling;
+  const Image &input = call.input, &upstream = call.upstream;
+  const Coordinates& gradient = call.grad_coordinates;
   if (sampling.options.filter == Filter::nearest) {
     return plan_zeros(sampling, upstream.batch, gradient, launch);
   }
   const Image read = plan_scattered_reads(sampling, input, upstream, launch.scratch);
-  Work work = plan_plain_gradient(sampling, read, upstream, gradient, launch);
+  Work work = plan_plain_gradient({sampling, read, upstream, {}, gradient}, launch);
   if (work) return work;
   visit_types(input.dtype, sampling.wide, [&]<class T, class Real>(T, Real) {
     if constexpr (!std::is_same_v<T, uint8_t>) {

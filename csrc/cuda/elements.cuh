@@ -114,6 +114,10 @@ struct Pixels {
 
   STN_DEVICE Pixels(void* data, Dtype) : at(static_cast<T*>(data)) {}
   STN_DEVICE Pixels operator+(int64_t offset) const { return {at + offset, Dtype{}}; }
+  template <class Index>
+  STN_DEVICE Pixels displaced_by(Index offset) const {
+    return {displaced(at, offset), Dtype{}};
+  }
 
   // W adjacent elements, which for W > 1 are 16 aligned bytes; zeros if not `wanted`.
   template <class Real, int W = 1, class Index>
@@ -161,6 +165,7 @@ struct Pixels<AnyElement> {
   int64_t start = 0;
 
   STN_DEVICE Pixels operator+(int64_t offset) const { return {data, dtype, start + offset}; }
+  STN_DEVICE Pixels displaced_by(int64_t offset) const { return *this + offset; }
 
   template <class Real, int W = 1>
   STN_DEVICE Sums<Real, 1> read(int64_t offset, bool wanted = true) const {
@@ -245,8 +250,8 @@ struct View {
   }
 
   // W channels from `first` on, whatever the layout.
-  template <class Real, int W, class T>
-  STN_DEVICE Sums<Real, W> read_channels(Pixels<T> first, Index at) const {
+  template <class Real, int W, class T, class Offset>
+  STN_DEVICE Sums<Real, W> read_channels(Pixels<T> first, Offset at) const {
     if (W > 1 && vectors) return first.template read<Real, W>(at);
     Sums<Real, W> values;
     STN_UNROLL
@@ -256,8 +261,8 @@ struct View {
     return values;
   }
 
-  template <class Real, int W, class T>
-  STN_DEVICE void write_channels(Pixels<T> first, Index at, const Sums<Real, W>& values) const {
+  template <class Real, int W, class T, class Offset>
+  STN_DEVICE void write_channels(Pixels<T> first, Offset at, const Sums<Real, W>& values) const {
     if (W > 1 && vectors) return first.write(at, values);
     STN_UNROLL
     for (int i = 0; i < W; ++i) {

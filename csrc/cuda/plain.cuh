@@ -22,8 +22,66 @@ constexpr bool has_plain_kernel(int rank, int taps, bool in_rows) {
 
 bool is_plain(const Sampling& sampling, const Image& input, const Image& output);
 
-void plain_gather(const Sampling& sampling, const Image& input, const Image& output,
-                  const Launch& launch);
+// Whether the coordinates are a float32 affine matrix or contiguous grid.
+bool has_plain_coordinates(const Sampling& sampling);
+
+// `geometry`, with what is_plain has checked spelled out for the compiler. `kUnfolded` adds that
+// the filter pads the point, and that no axis reflects.
+template <bool kUnfolded, int D>
+STN_DEVICE Geometry<float, D> plain_geometry(Geometry<float, D> geometry) {
+  assume_common_rules(geometry);
+  geometry.source = Source::normalized;
+  for (auto& boundary : geometry.boundary) {
+    boundary.reach = INFINITY;
+    if (kUnfolded) boundary.padding = Padding::zeros;
+  }
+  return geometry;
+}
+
+template <int D>
+STN_DEVICE MatrixSource<float, D> load_plain_matrix(const Geometry<float, D>& geometry,
+                                                    const float* theta) {
+  const auto read = [&](int row, int column) { return __ldg(theta + row * (D + 1) + column); };
+  return MatrixSource<float, D>::of(geometry, Matrix<float, D>::load(false, read));
+}
+
+template <class T>
+STN_DEVICE Pixels<T> opaque(Pixels<T> pixels) {
+  asm volatile("" : "+l"(pixels.at));
+  __builtin_assume(__isGlobal(pixels.at));
+  return pixels;
+}
+
+// The pixel at `offset` of `channel`, which must be a constant. Adding the channel last spares
+// the registers an address for each channel.
+template <class T, class Offset>
+STN_DEVICE float read_plane(Pixels<T> first, Offset offset, int channel, int channel_stride,
+                            bool wanted) {
+  int64_t column = 0;
+  if constexpr (std::is_same_v<Offset, RowOffset>) {
+    first = first.displaced_by(offset.row), column = offset.column;
+  } else {
+    first = first.displaced_by(offset);
+  }
+  STN_UNROLL
+  for (int c = 0; c < channel; ++c) first = first.displaced_by(channel_stride);
+  return first.template read<float>(column, wanted).lane[0];
+}
+
+// The gradient by the position, of a point whose C channels from `planes` on have these gradients.
+template <int C, class Stencil, class Taps, class T>
+STN_DEVICE auto plain_slopes(const Stencil& stencil, const Taps& taps, Pixels<T> planes,
+                             int channel_stride, const PerAxis<float, C>& amount) {
+  const auto over_channels = [&](auto tap) {
+    float dot = 0;
+    STN_UNROLL
+    for (int c = 0; c < C; ++c) {
+      dot += amount[c] * read_plane(planes, tap, c, channel_stride, is_inside(tap));
+    }
+    return is_inside(tap) ? dot : 0;
+  };
+  return stencil.slopes(taps.offsets, over_channels, taps.base);
+}
 
 template <int D>
 struct PlainCall {
@@ -45,7 +103,7 @@ struct PlainCall {
   int64_t blocks_per_item() const { return int64_t(blocks.x) * blocks.y * blocks.z; }
 
   static PlainCall of(const Sampling& sampling, const Image& input, const Image& output, int points,
-                      int rounds, int group_channels) {
+                      int rounds, int group_channels, int widest = 0) {
     const Coordinates& from = sampling.coordinates;
     PlainCall call{Geometry<float, D>::of(sampling.options, input.size, output.size),
                    sampling.index,
@@ -58,9 +116,9 @@ struct PlainCall {
     const int64_t width = output.size[0], depth = points * rounds;
     const bool narrow = (from.theta.data && size_of(input.dtype) > 1) ||
                         (width % 32 && width % 32 <= 16 && width < 128);
-    call.width_bits = bits_for(smaller<int64_t>(width, narrow ? 16 : 32));
+    call.width_bits = bits_for(smaller<int64_t>(width, widest ? widest : narrow ? 16 : 32));
     const int64_t rows = D == 2 ? divide_up(output.size[1], depth) : output.size[1];
-    const int rows_per_warp = kWarp >> call.width_bits;
+    const int rows_per_warp = larger(kWarp >> call.width_bits, 1);
     const int64_t even = divide_up(rows, divide_up<int64_t>(rows, kBlock >> call.width_bits));
     call.height = divide_up<int64_t>(even, rows_per_warp) * rows_per_warp;
     call.rounds = rounds;
@@ -85,15 +143,8 @@ struct PlainThread {
   const float* coordinates;
   MatrixSource<float, D> matrix;
 
-  STN_DEVICE explicit PlainThread(const PlainCall<D>& call) : call(call), geometry(call.geometry) {
-    geometry.source = Source::normalized;
-    geometry.has_cutoff = geometry.is_derivative = false;
-    STN_UNROLL
-    for (int a = 0; a < D; ++a) {
-      geometry.derivative[a] = {0, 1};
-      geometry.boundary[a].reach = INFINITY;
-      if (kRows && Kernel::pads_the_point) geometry.boundary[a].padding = Padding::zeros;
-    }
+  STN_DEVICE explicit PlainThread(const PlainCall<D>& call)
+      : call(call), geometry(plain_geometry < kRows && Kernel::pads_the_point > (call.geometry)) {
     int rest = blockIdx.z;
     const int slab = D > 2 ? call.slabs.peel(rest) : 0;
     group = call.groups.peel(rest);
@@ -104,12 +155,7 @@ struct PlainThread {
         blockIdx.y * call.height * (D > 2 ? 1 : P * call.rounds) + (threadIdx.x >> call.width_bits);
     if constexpr (D > 2) next[2] = slab * P * call.rounds;
     coordinates = call.coordinates + item * call.coordinates_stride;
-    if constexpr (kMatrix) {
-      const auto read = [&](int row, int column) {
-        return __ldg(coordinates + row * (D + 1) + column);
-      };
-      matrix = MatrixSource<float, D>::of(geometry, Matrix<float, D>::load(false, read));
-    }
+    if constexpr (kMatrix) matrix = load_plain_matrix(geometry, coordinates);
   }
 
   struct Point {
@@ -170,27 +216,32 @@ struct PlainThread {
 };
 
 template <class Arguments>
-void enqueue_plain(void (*kernel)(Arguments), int64_t items, const Launch& launch, Arguments call) {
+void enqueue_plain(void (*kernel)(Arguments), int64_t items, const Launch& launch, Arguments call,
+                   size_t shared_bytes = 0) {
   const int64_t most = 65535 / call.blocks.z;
   for (call.first_item = 0; call.first_item < items; call.first_item += most) {
     dim3 blocks = call.blocks;
     blocks.z *= smaller(most, items - call.first_item);
-    enqueue(kernel, blocks, call.threads(), launch, call);
+    enqueue(kernel, blocks, call.threads(), launch, call, shared_bytes);
   }
+}
+
+// How many channels a thread takes at a time.
+inline int plain_run(const Image& image) {
+  return image.channels % 4 == 0 ? 4 : image.channels == 3 ? 3 : 1;
 }
 
 // Calls visit(T{}, Kernel{}, Constant<D>{}, Constant<kMatrix>{}, Constant<C>{}, Constant<kRows>{}).
 template <class Visit>
 void visit_plain(const Sampling& sampling, const Image& input, bool in_rows, Visit&& visit) {
   const bool from_matrix = sampling.options.source == Source::matrix;
-  const int run = input.channels % 4 == 0 ? 4 : input.channels == 3 ? 3 : 1;
   visit_types(input.dtype, false, [&]<class T, class Real>(T element, Real) {
     visit_stencil(sampling, [&]<class Kernel, int D>(Kernel kernel, Constant<D> rank) {
       visit_constant<false, true>(in_rows, [&]<bool kRows>(Constant<kRows> rows) {
         constexpr int taps = kTaps<Kernel, D>;
         if constexpr (sizeof(Real) == 4 && has_plain_kernel(D, taps, kRows)) {
           visit_constant<false, true>(from_matrix, [&](auto matrix) {
-            visit_constant<1, 3, 4>(run,
+            visit_constant<1, 3, 4>(plain_run(input),
                                     [&](auto C) { visit(element, kernel, rank, matrix, C, rows); });
           });
         }

@@ -1,4 +1,5 @@
 // The forward pass of plain calls, and the test for them.
+#include "cuda/forward.cuh"
 #include "cuda/plain.cuh"
 
 namespace stnkit {
@@ -39,6 +40,8 @@ __global__ void __launch_bounds__(kBlock, C* kTaps<Kernel, D> > 48 ? 3 : 4)
   }
 }
 
+}  // namespace
+
 bool has_plain_coordinates(const Sampling& sampling) {
   const auto& [grid, theta] = sampling.coordinates;
   if (theta.data) {
@@ -51,8 +54,6 @@ bool has_plain_coordinates(const Sampling& sampling) {
          grid.channel_stride == 1 && (sampling.rank == 3 || aligned_pairs) &&
          std::ranges::equal(grid.stride, grid.dense(nullptr, grid.dtype, true).stride);
 }
-
-}  // namespace
 
 bool reads_in_rows(const Sampling& sampling, const Image& input) {
   const Filter filter = sampling.options.filter;
@@ -69,13 +70,14 @@ bool is_plain(const Sampling& sampling, const Image& input, const Image& output)
   const bool tiles = output.size[0] >= 8 && output.size[rank - 1] >= 4 && output.size[1] <= 65535 &&
                      output.size[2] * output.channels <= 65535;
   return compiled && tiles && !sampling.wide && (input.channels <= 3 || input.channels % 4 == 0) &&
-         output.channel_stride < kOffsetLimit<int32_t> &&
+         larger(input.channel_stride, output.channel_stride) < kOffsetLimit<int32_t> &&
          !(has_channel_vectors(input) && input.channels > 1) && has_common_rules(sampling) &&
          has_plain_coordinates(sampling);
 }
 
-void plain_gather(const Sampling& sampling, const Image& input, const Image& output,
-                  const Launch& launch) {
+bool try_plain_gather(const Sampling& sampling, const Image& input, const Image& output,
+                      const Launch& launch) {
+  if (!is_plain(sampling, input, output)) return false;
   visit_plain(
       sampling, input, reads_in_rows(sampling, input),
       [&]<class T, class Kernel, int D, bool kMatrix, int C, bool kRows>(
@@ -85,6 +87,7 @@ void plain_gather(const Sampling& sampling, const Image& input, const Image& out
         enqueue_plain(gather_kernel<T, Kernel, D, kMatrix, C, kRows, P>, output.batch, launch,
                       PlainCall<D>::of(sampling, input, output, P, 1, C));
       });
+  return true;
 }
 
 }  // namespace stnkit

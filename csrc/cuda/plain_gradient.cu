@@ -1,18 +1,9 @@
 // The coordinates' gradient for plain calls.
 #include "cuda/backward.cuh"
-#include "cuda/plain.cuh"
-#include "cuda/theta_sum.cuh"
+#include "cuda/plain_gradient.cuh"
 
 namespace stnkit {
 namespace {
-
-// `output` stands for the upstream gradient here.
-template <int D>
-struct PlainGradient : PlainCall<D> {
-  float* grad_grid;
-  int64_t grad_grid_stride;  // per item
-  ThetaSum<float, D> theta_sum;
-};
 
 template <class T, class Kernel, int D, bool kMatrix, int C, bool kRows, int P>
 __global__ void __launch_bounds__(kBlock, C* kTaps<Kernel, D> > 48 ? 3 : 4)
@@ -29,7 +20,7 @@ __global__ void __launch_bounds__(kBlock, C* kTaps<Kernel, D> > 48 ? 3 : 4)
     STN_UNROLL
     for (int p = 0; p < P; ++p) {
       auto planes = input, amounts = upstream;
-      float amount[C];
+      PerAxis<float, C> amount;
       const auto read_amounts = [&] {
         STN_UNROLL
         for (int c = 0; c < C; ++c, amounts = amounts + call.output.channel_stride) {
@@ -40,19 +31,9 @@ __global__ void __launch_bounds__(kBlock, C* kTaps<Kernel, D> > 48 ? 3 : 4)
       };
       read_amounts();
       thread.with_stencil(point[p], [&](const auto& stencil, const auto& taps) {
-        const auto over_channels = [&](auto tap) {
-          float dot = 0;
-          STN_UNROLL
-          for (int c = 0; c < C; ++c) {
-            dot += amount[c] * (planes + c * call.input.channel_stride)
-                                   .template read<float>(tap, is_inside(tap))
-                                   .lane[0];
-          }
-          return is_inside(tap) ? dot : 0;
-        };
         // A grid's gradient is one thread's to write, so that thread takes all the channels.
         _Pragma("unroll 1") for (int left = kMatrix || C < 4 ? C : call.group_channels; true;) {
-          const auto slope = stencil.slopes(taps.offsets, over_channels, taps.base);
+          const auto slope = plain_slopes(stencil, taps, planes, call.input.channel_stride, amount);
           STN_UNROLL
           for (int a = 0; a < D; ++a) by_position[p][a] += slope[a];
           if ((left -= C) == 0) break;
@@ -64,35 +45,24 @@ __global__ void __launch_bounds__(kBlock, C* kTaps<Kernel, D> > 48 ? 3 : 4)
 
     STN_UNROLL
     for (int p = 0; p < P; ++p) {
-      if (!point[p].live) continue;
-      if constexpr (kMatrix) {
-        thread.matrix.pull_back(thread.geometry, as_position<float>(point[p].pixel), by_position[p],
-                                of_matrix);
-      } else {
-        const auto gradient = grid_gradient(thread.geometry, by_position[p]);
-        float* to = call.grad_grid + thread.item * call.grad_grid_stride + point[p].number * D;
-        if constexpr (D == 2) {
-          *reinterpret_cast<float2*>(to) = {gradient[0], gradient[1]};
-        } else {
-          STN_UNROLL
-          for (int a = 0; a < D; ++a) to[a] = gradient[a];
-        }
-      }
+      if (point[p].live) call.template take<kMatrix>(thread, point[p], by_position[p], of_matrix);
     }
   }
-  if constexpr (kMatrix) call.theta_sum.add(thread.item, thread.block, of_matrix);
+  if constexpr (kMatrix) call.theta_sum.template add<true>(thread.item, thread.block, of_matrix);
 }
 
 }  // namespace
 
-Work plan_plain_gradient(const Sampling& sampling, const Image& input, const Image& upstream,
-                         const Coordinates& gradient, Launch& launch) {
+Work plan_plain_gradient(const Backward& backward, Launch& launch) {
+  const Sampling& sampling = backward.sampling;
+  const Image &input = backward.input, &upstream = backward.upstream;
+  const Coordinates& gradient = backward.grad_coordinates;
   // With two channels, or few points to share many channels, a thread a point is the wrong split.
   const bool idles =
       upstream.channels > 4 && 2 * upstream.batch * upstream.pixels() < resident_threads();
-  const bool misaligned = reinterpret_cast<uintptr_t>(gradient.grid.data) % sizeof(float2) != 0;
   if (!is_plain(sampling, input, upstream)) return {};
-  if (gradient.grid.data && (input.channels == 2 || idles || misaligned)) return {};
+  if (gradient.grid.data && (input.channels == 2 || idles || !takes_pairs(gradient.grid)))
+    return {};
   Work work;
   visit_plain(
       sampling, input, reads_in_rows(sampling, input),

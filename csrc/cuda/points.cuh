@@ -35,6 +35,22 @@ STN_DEVICE int64_t checked_image(const ImageIndex& index, int64_t item) {
   return image;
 }
 
+// These tell the compiler what the host has checked, so that it drops the code for the rest.
+template <class Real, int D>
+STN_DEVICE void assume_no_derivative(Geometry<Real, D>& geometry) {
+  geometry.is_derivative = false;
+  for (auto& derivative : geometry.derivative) derivative = {0, 1};
+}
+
+template <class Real, int D>
+STN_DEVICE void assume_common_rules(Geometry<Real, D>& geometry) {
+  assume_no_derivative(geometry);
+  geometry.has_cutoff = false;
+  for (auto& boundary : geometry.boundary) {
+    if (boundary.padding != Padding::reflection) boundary.padding = Padding::zeros;
+  }
+}
+
 template <class Real, int D>
 struct Points {
   using Index = IntegerOf<Real>;
@@ -70,19 +86,6 @@ struct Locator {
   int64_t item;
   const Matrices& matrices;
   Geometry<Real, D> geometry = points.geometry;
-
-  // These tell the compiler what the host has checked, so that it drops the code for the rest.
-  STN_DEVICE void assume_no_derivative() {
-    geometry.is_derivative = false;
-    for (auto& derivative : geometry.derivative) derivative = {0, 1};
-  }
-  STN_DEVICE void assume_common_rules() {
-    assume_no_derivative();
-    geometry.has_cutoff = false;
-    for (auto& boundary : geometry.boundary) {
-      if (boundary.padding != Padding::reflection) boundary.padding = Padding::zeros;
-    }
-  }
 
   static STN_DEVICE Matrices load_matrices(const Points<Real, D>& points, int64_t item) {
     if (!points.from_matrix()) return {};
@@ -144,7 +147,7 @@ struct Locator {
   }
 };
 
-// Whether Locator::assume_common_rules holds, with no fill.
+// Whether assume_common_rules holds, with no fill.
 inline bool has_common_rules(const Sampling& sampling) {
   bool common = !sampling.fill.data;
   for (int a = 0; a < sampling.rank; ++a) {

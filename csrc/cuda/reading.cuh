@@ -57,7 +57,7 @@ template <class R, class Visit>
 STN_DEVICE void for_each_point(const Tiling& tiling, Locator<typename R::Real, R::D> locator,
                                Visit visit) {
   using Index = IntegerOf<typename R::Real>;
-  if constexpr (R::lean) locator.assume_common_rules();
+  if constexpr (R::lean) assume_common_rules(locator.geometry);
   auto next = tiling.first_pixel<Index, R::D>();
   for (int step = 0; step < tiling.steps && __any_sync(kWholeWarp, tiling.holds(next)); ++step) {
     const Steps<Index, R::D, 1> at(tiling, next);

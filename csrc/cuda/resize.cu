@@ -14,6 +14,7 @@ namespace stnkit {
 namespace {
 
 constexpr int kMostRows = 128;
+constexpr int kBlocksAtOnce = 4;  // on a processor
 
 template <class T>
 using RealOf = std::conditional_t<std::is_same_v<T, double>, double, float>;
@@ -46,6 +47,7 @@ struct Product {
   int line_cells, line_pitch, lines;
   Divisor reach;  // the most source rows that the rows of a cell sum between them
   Divisor loads_per_row, stores_per_row, cells_per_pixel, weight_pitch;
+  int processors, stagger_ns;  // see enqueue_product
 
   template <class Real>
   int64_t shared_bytes() const {
@@ -55,7 +57,8 @@ struct Product {
 };
 
 template <class T, int Loaded, int Stored>
-__global__ void __launch_bounds__(kBlock, 4) banded_product(const __grid_constant__ Product call) {
+__global__ void __launch_bounds__(kBlock, kBlocksAtOnce)
+    banded_product(const __grid_constant__ Product call) {
   using L = Layout<T, Loaded, Stored>;
   using Real = typename L::Real;
   using Cell = typename L::Cell;
@@ -67,6 +70,9 @@ __global__ void __launch_bounds__(kBlock, 4) banded_product(const __grid_constan
   int2* spans = reinterpret_cast<int2*>(y_weights + call.lines * call.reach.value);
   Real* weights = reinterpret_cast<Real*>(spans + call.tile_width);
 
+  if (call.stagger_ns && blockIdx.x < kBlocksAtOnce * call.processors) {
+    for (int turn = blockIdx.x / call.processors; turn > 0; --turn) __nanosleep(call.stagger_ns);
+  }
   const Rows& rows = call.rows;
   const Bands& bands = rows.bands[0];
   const int per_pixel = call.cells_per_pixel.value;
@@ -204,17 +210,7 @@ __global__ void __launch_bounds__(kBlock) window_sum(const __grid_constant__ Row
   using Real = RealOf<T>;
   const int64_t element = thread_in_grid() / Workers;
   if (element >= rows.count * rows.length) return;
-  int64_t number = element;
-  const int64_t channel = peel(number, rows.channels), x = peel(number, rows.target.size[0]);
-  const Row<Real> row = rows.at<Real>(number);
-  const Span span = rows.bands[0].span(x);
-  const Real* weights = rows.bands[0].row_weights<Real>(x);
-  const auto source = Pixels<T>{rows.source.data, {}} + channel * rows.source.channel_stride;
-  Real own = 0;
-  _Pragma("unroll 2") for (int64_t k = threadIdx.x % Workers; k < span.count; k += Workers) {
-    const auto column = source + (span.first + k) * rows.source.stride[0];
-    own += weights[k] * sum_column<D, Real, 1>(rows, row, column).lane[0];
-  }
+  const Real own = sum_window<D, Real, T>(rows, element, threadIdx.x % Workers, Workers);
   const Sums<Real, 1> total{Workers > 1 ? sum_over_block<1>(&own) : own};
   if (threadIdx.x % Workers == 0) Pixels<T>{rows.target.data, {}}.write(element, total);
 }
@@ -298,19 +294,34 @@ template <class T, int Loaded, int Stored>
 bool enqueue_product(Product call, const Launch& launch) {
   if (!plan_tile<T, Loaded, Stored>(call)) return false;
   const int64_t down = divide_up<int64_t>(call.rows.count, call.tile_rows);
-  enqueue(banded_product<T, Loaded, Stored>,
-          checked_count(down * call.tiles_across.value * call.chunks.value), kBlock, launch, call,
+  const unsigned blocks = checked_count(down * call.tiles_across.value * call.chunks.value);
+  // Blocks that start together stay in step, and memory would idle during all their second passes.
+  // So a processor's first blocks start one after another, as fast as it can be fed their sources.
+  constexpr int kBytesPerNs = 20;
+  call.processors = attribute(cudaDevAttrMultiProcessorCount);
+  if (blocks >= 3 * kBlocksAtOnce * call.processors &&
+      call.rows.source.elements() > 2 * call.rows.target.elements()) {
+    call.stagger_ns =
+        smaller<int64_t>(call.rows.source.elements() * sizeof(T) / blocks / kBytesPerNs, 8000);
+  }
+  enqueue(banded_product<T, Loaded, Stored>, blocks, kBlock, launch, call,
           call.shared_bytes<RealOf<T>>());
   return true;
+}
+
+// A thread to an element is best where the bands skip most of a row, and in a call so small that
+// its time is all latency.
+bool suits_window_sum(const Rows& rows) {
+  const Bands& along_x = rows.bands[0];
+  const int64_t taps = along_x.width * rows.bands[1].width * rows.bands[2].width;
+  const bool skips = !along_x.transposed && along_x.rate() > 4 * along_x.rule.window();
+  return skips || (rows.target.elements() <= resident_threads() && taps <= 64);
 }
 
 template <class T>
 void multiply(const Rows& rows, const Launch& launch) {
   constexpr int V = kVectorWidth<T>;
   const Image &source = rows.source, &target = rows.target;
-  const Bands& along_x = rows.bands[0];
-  if (!along_x.transposed && along_x.rate() > 4 * along_x.rule.window())
-    return enqueue_window_sum<T, 1>(rows, launch);
   // Fewer channels to a tile leave room for wider bands.
   for (int64_t most = 64; most > 0; most /= 8) {
     const bool vectors = most >= V && has_channel_vectors(source) && has_channel_vectors(target);
@@ -340,7 +351,10 @@ void resize(const Bands (&bands)[kMaxRank], int rank, const Image& source, const
   for (const Bands& axis : bands) copies &= axis.rule.copies();
   if (copies) return copy_rows(bands, rank, source, target, launch);
   const Rows rows = Rows::of(bands, rank, source, target);
-  visit_element(source.dtype, [&]<class T>(T) { multiply<T>(rows, launch); });
+  visit_element(source.dtype, [&]<class T>(T) {
+    if (suits_window_sum(rows)) return enqueue_window_sum<T, 1>(rows, launch);
+    if (!try_walk_rows(rows, launch)) multiply<T>(rows, launch);
+  });
 }
 
 }  // namespace stnkit

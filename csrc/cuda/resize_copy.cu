@@ -34,7 +34,7 @@ __global__ void __launch_bounds__(kBlock) copy_kernel(const __grid_constant__ Co
   const int64_t pack =
       int64_t(across) * call.threads_across + (threadIdx.x & call.threads_across - 1);
   int64_t x = smaller(pack, call.row_packs - 1) * W, offset[W];
-  int64_t channel = rows.channels > 1 ? peel(x, rows.channels) : 0;
+  int64_t channel = rows.channels > 1 ? rows.split(x, rows.channels, rows.by_channels) : 0;
   STN_UNROLL
   for (int i = 0; i < W; ++i) {
     const int64_t column = smaller(rows.bands[0].span(x).first, rows.source.size[0] - 1);

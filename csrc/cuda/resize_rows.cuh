@@ -26,21 +26,44 @@ struct Rows {
   int64_t channels;  // in a row
   int64_t planes;    // in an item
   int64_t count, length;
+  // For numbers below 2^31, as most are: channels, the target's sizes, and planes.
+  Divisor by_channels, by_size[kMaxRank], by_planes;
 
   static Rows of(const Bands (&bands)[kMaxRank], int rank, const Image& source,
                  const Image& target) {
     const int64_t channels = target.channel_stride == 1 ? target.channels : 1;
     const int64_t length = target.size[0] * channels;
     checked_count(larger(bands[1].width, bands[2].width));
-    return {
-        {bands[0], bands[1], bands[2]}, rank,  source, target, channels, target.channels / channels,
-        target.elements() / length,     length};
+    const int64_t planes = target.channels / channels;
+    const auto by = [](int64_t divisor) {
+      return Divisor::of(smaller<int64_t>(divisor, INT32_MAX));
+    };
+    return {{bands[0], bands[1], bands[2]},
+            rank,
+            source,
+            target,
+            channels,
+            planes,
+            target.elements() / length,
+            length,
+            by(channels),
+            {by(target.size[0]), by(target.size[1]), by(target.size[2])},
+            by(planes)};
+  }
+
+  static STN_DEVICE int64_t split(int64_t& number, int64_t divisor, const Divisor& quick) {
+    if (number >= INT32_MAX) return peel(number, divisor);
+    int narrow = number;
+    const int remainder = quick.peel(narrow);
+    number = narrow;
+    return remainder;
   }
 
   template <class Real>
   STN_DEVICE Row<Real> at(int64_t number) const {
-    const int64_t y = peel(number, target.size[1]), z = rank > 2 ? peel(number, target.size[2]) : 0;
-    const int64_t plane = peel(number, planes);
+    const int64_t y = split(number, target.size[1], by_size[1]);
+    const int64_t z = rank > 2 ? split(number, target.size[2], by_size[2]) : 0;
+    const int64_t plane = split(number, planes, by_planes);
     const Span along_y = rank > 1 ? bands[1].span(y) : Span{0, 1};
     const Span along_z = rank > 2 ? bands[2].span(z) : Span{0, 1};
     return {number * source.batch_stride + plane * source.channel_stride +
@@ -84,6 +107,23 @@ STN_DEVICE Sums<Real, W> sum_column(const Rows& rows, const Row<Real>& row, Pixe
     } else if (left == 1) {
       add(Constant<1>{});
     }
+  }
+  return total;
+}
+
+// One element of the target or, for one of several `workers`, its part of that.
+template <int D, class Real, class T>
+STN_DEVICE Real sum_window(const Rows& rows, int64_t element, int worker = 0, int workers = 1) {
+  const int64_t channel = rows.split(element, rows.channels, rows.by_channels);
+  const int64_t x = rows.split(element, rows.target.size[0], rows.by_size[0]);
+  const Row<Real> row = rows.at<Real>(element);
+  const Span span = rows.bands[0].span(x);
+  const Real* weights = rows.bands[0].row_weights<Real>(x);
+  const auto source = Pixels<T>{rows.source.data, {}} + channel * rows.source.channel_stride;
+  Real total = 0;
+  _Pragma("unroll 2") for (int64_t k = worker; k < span.count; k += workers) {
+    const auto column = source + (span.first + k) * rows.source.stride[0];
+    total += weights[k] * sum_column<D, Real, 1>(rows, row, column).lane[0];
   }
   return total;
 }
@@ -142,6 +182,9 @@ STN_DEVICE auto sum_shared_column(const Rows& rows, const Row<Real>& first, int 
   }
   return total;
 }
+
+// For short bands. Returns false, with nothing done, for others.
+bool try_walk_rows(const Rows& rows, const Launch& launch);
 
 // For bands that only copy, in any dtype.
 void copy_rows(const Bands (&bands)[kMaxRank], int rank, const Image& source, const Image& target,

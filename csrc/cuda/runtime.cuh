@@ -52,13 +52,16 @@ inline unsigned blocks_for(int64_t threads) {
 
 STN_DEVICE int64_t thread_in_grid() { return int64_t(blockIdx.x) * blockDim.x + threadIdx.x; }
 
-// About how many threads the current GPU runs at once.
-inline int64_t resident_threads() {
-  int device, processors;
+// Of the current GPU.
+inline int attribute(cudaDeviceAttr which) {
+  int device, value;
   check(cudaGetDevice(&device));
-  check(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, device));
-  return processors * 1024;
+  check(cudaDeviceGetAttribute(&value, which, device));
+  return value;
 }
+
+// About how many threads it runs at once.
+inline int64_t resident_threads() { return attribute(cudaDevAttrMultiProcessorCount) * 1024; }
 
 // The bits needed to number `count` things.
 inline int bits_for(int64_t count) {
@@ -108,22 +111,52 @@ STN_DEVICE Real sum_over_lanes(Real value, int lanes = kWarp) {
   return value;
 }
 
+// Sums each of N values over the warp. At each step a lane gives away half of those that it holds,
+// so that it is left with one sum. `which` gets its number, or one of N or more for none.
+template <int kDistance = kWarp / 2, class Real, int N>
+STN_DEVICE Real sum_apart(const PerAxis<Real, N>& values, int& which) {
+  if constexpr (N == 1) {
+    which = threadIdx.x % larger(2 * kDistance, 1) ? kWarp : 0;
+    return sum_over_lanes(values[0], 2 * kDistance);
+  } else {
+    constexpr int kHalf = (N + 1) / 2;
+    const bool upper = threadIdx.x & kDistance;
+    const auto kept = generate<kHalf>([&](int i) {
+      const Real low = values[i], high = i + kHalf < N ? values[(i + kHalf) % N] : 0;
+      return (upper ? high : low) + __shfl_xor_sync(kWholeWarp, upper ? low : high, kDistance);
+    });
+    const Real sum = sum_apart<kDistance / 2>(kept, which);
+    which = which >= kHalf ? kWarp : which + (upper ? kHalf : 0);
+    return sum;
+  }
+}
+
 // Sums each of `values` over the block, in a fixed order. Thread i < N gets the sum of values[i].
 template <int N, class Real>
-STN_DEVICE Real sum_over_block(const Real* values, int count = N) {
+STN_DEVICE Real sum_over_block(const Real* values) {
+  static_assert(N <= kWarp / 2);
   __shared__ Real of_warp[kBlock / kWarp][N];
-  STN_UNROLL
-  for (int i = 0; i < N; ++i) {
-    if (i >= count) break;
-    const Real sum = sum_over_lanes(values[i]);
-    if (threadIdx.x % kWarp == 0) of_warp[threadIdx.x / kWarp][i] = sum;
-  }
+  int which;
+  const Real sum = sum_apart(generate<N>([&](int i) { return values[i]; }), which);
+  if (which < N) of_warp[threadIdx.x / kWarp][which] = sum;
   __syncthreads();
   Real total = 0;
-  if (threadIdx.x < count) {
-    for (int warp = 0; warp < blockDim.x / kWarp; ++warp) total += of_warp[warp][threadIdx.x];
+  if (threadIdx.x < N) {
+    STN_UNROLL
+    for (int warp = 0; warp < kBlock / kWarp; ++warp) {
+      if (warp * kWarp < blockDim.x) total += of_warp[warp][threadIdx.x];
+    }
   }
   return total;
 }
+
+// `value`, of which the compiler then knows nothing. What is made from it is made afresh, where the
+// compiler would have held it in registers since an earlier time.
+STN_DEVICE int opaque(int value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
+STN_DEVICE float opaque(float value) { return __int_as_float(opaque(__float_as_int(value))); }
 
 }  // namespace stnkit

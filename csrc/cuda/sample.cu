@@ -1,6 +1,6 @@
 // The forward pass of grid_sample and warp: the choice of kernel, and the kernel for labels.
 #include "backend.h"
-#include "cuda/plain.cuh"
+#include "cuda/forward.cuh"
 #include "cuda/sample.cuh"
 
 namespace stnkit {
@@ -49,10 +49,11 @@ void sample_labels(const Sampling& sampling, const Image& input, const Image& ou
 
 void sample(const Sampling& sampling, const Image& input, const Image& output, Launch& launch) {
   if (is_label(input.dtype)) return sample_labels(sampling, input, output, launch);
+  if (try_resident_gather(sampling, input, output, launch)) return;
   const Image read = plan_scattered_reads(sampling, input, output, launch.scratch);
   if (!launch.scratch.enough()) return;
   copy_image(input, read, launch);
-  if (is_plain(sampling, read, output)) return plain_gather(sampling, read, output, launch);
+  if (try_plain_gather(sampling, read, output, launch)) return;
   visit_types(input.dtype, sampling.wide, [&]<class T, class Real>(T, Real) {
     gather<T, Real>(sampling, read, output, launch);
   });

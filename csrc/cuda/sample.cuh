@@ -129,8 +129,7 @@ template <class T, class Real>
 void gather(const Sampling& sampling, const Image& input, const Image& output,
             const Launch& launch) {
   visit_reading<T, Real>(sampling, input, output, [&]<class R>(R) {
-    const TilingWish wish =
-        R::stacked ? TilingWish{.stacks = true} : wish_for_reading(input, output, R::W, true);
+    const TilingWish wish = R::stacked ? kStackedWish : wish_for_reading(input, output, R::W, true);
     enqueue_tiled(gather_kernel<R>, launch,
                   Gather<Real, R::D>::of(sampling, input, output, wish, R::W));
   });

@@ -12,7 +12,7 @@ struct ThetaSum {
 
   Theta gradient;  // contiguous
   Real factor[kEntries];
-  Real* partial;  // (items, blocks, entries), when an item has several blocks
+  Real* partial;  // (items, entries, blocks), when an item has several blocks
   int64_t blocks;
 
   static ThetaSum of(const Theta& gradient, const Geometry<Real, D>& geometry, int64_t items,
@@ -26,17 +26,27 @@ struct ThetaSum {
     return sum;
   }
 
-  STN_DEVICE int entries() const { return gradient.projective ? kEntries : D * (D + 1); }
+  STN_INLINE int entries() const { return gradient.projective ? kEntries : D * (D + 1); }
 
-  // Every thread of the block calls this once, with its own sum.
-  STN_DEVICE void add(int64_t item, int64_t block, const MatrixGradient<Real, D>& own) const {
+  // Every thread of the block calls this with its own sum. Thread i gets the total of entry i.
+  template <bool kAffine = false>
+  STN_DEVICE Real over_block(const MatrixGradient<Real, D>& own) const {
     Real flat[kEntries];
     STN_UNROLL
     for (int i = 0; i < kEntries; ++i) flat[i] = own.entry[i / (D + 1)][i % (D + 1)];
-    const Real total = sum_over_block<kEntries>(flat, entries());
+    return sum_over_block<kAffine ? D * (D + 1) : kEntries>(flat);
+  }
+
+  // Every thread of the block calls this once, with its total from over_block.
+  STN_DEVICE void keep(int64_t item, int64_t block, Real total) const {
     if (threadIdx.x >= entries()) return;
     if (blocks == 1) return store(item, threadIdx.x, total);
-    partial[(item * blocks + block) * kEntries + threadIdx.x] = total;
+    partial[(item * kEntries + threadIdx.x) * blocks + block] = total;
+  }
+
+  template <bool kAffine = false>
+  STN_DEVICE void add(int64_t item, int64_t block, const MatrixGradient<Real, D>& own) const {
+    keep(item, block, over_block<kAffine>(own));
   }
 
   // The same for an item that has only some `threads` of a warp.
@@ -60,22 +70,21 @@ struct ThetaSum {
 template <class Real, int D>
 __global__ void __launch_bounds__(kBlock)
     sum_partials(const __grid_constant__ ThetaSum<Real, D> sum) {
-  constexpr int kEntries = ThetaSum<Real, D>::kEntries;
-  Real own[kEntries] = {};
-  _Pragma("unroll 4") for (int64_t block = threadIdx.x; block < sum.blocks; block += blockDim.x) {
-    const Real* partial = sum.partial + (blockIdx.x * sum.blocks + block) * kEntries;
-    STN_UNROLL
-    for (int i = 0; i < kEntries; ++i) own[i] += i < sum.entries() ? partial[i] : 0;
+  const int64_t item = blockIdx.x;
+  const Real* partial = sum.partial + (item * sum.kEntries + blockIdx.y) * sum.blocks;
+  Real own = 0;
+  _Pragma("unroll 8") for (int64_t block = threadIdx.x; block < sum.blocks; block += blockDim.x) {
+    own += partial[block];
   }
-  const Real total = sum_over_block<kEntries>(own, sum.entries());
-  if (threadIdx.x < sum.entries()) sum.store(blockIdx.x, threadIdx.x, total);
+  const Real total = sum_over_block<1>(&own);
+  if (threadIdx.x == 0) sum.store(item, blockIdx.y, total);
 }
 
 template <class Real, int D>
 void ThetaSum<Real, D>::finish(int64_t items, const Launch& launch) const {
   if (blocks == 1) return;
-  const int threads = blocks > 2 * kWarp ? kBlock : kWarp;
-  enqueue(sum_partials<Real, D>, checked_count(items), threads, launch, *this);
+  const int threads = blocks > 8 * kWarp ? kBlock : kWarp;
+  enqueue(sum_partials<Real, D>, dim3(checked_count(items), entries()), threads, launch, *this);
 }
 
 // A small item goes to one block, which saves the second launch and its scratch.

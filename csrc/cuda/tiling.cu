@@ -48,7 +48,7 @@ struct BitDealer {
 
 bool should_stack(const Image& image) {
   const int bits = bits_for(image.size[0]) + bits_for(image.size[1]) + bits_for(image.size[2]);
-  return bits < bits_for(kWarp) && image.batch >= 4 * kBlock &&
+  return bits <= bits_for(kWarp) && image.batch >= 4 * kBlock &&
          (image.channel_stride != 1 || image.channels <= 4);
 }
 

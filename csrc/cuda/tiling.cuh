@@ -21,6 +21,8 @@ struct TilingWish {
   int64_t group_channels = 0;  // channels per block, or 0 for all
 };
 
+inline constexpr TilingWish kStackedWish{.stacks = true};
+
 // Whether items are so small and so many that a warp each would leave the GPU mostly idle.
 bool should_stack(const Image& image);
 
@@ -121,14 +123,15 @@ STN_DEVICE void in_runs(int count, Visit&& visit) {
 
 // Launches a kernel whose arguments have a `tiling`, in as many parts as the batch needs.
 template <class Arguments>
-void enqueue_tiled(void (*kernel)(Arguments), const Launch& launch, Arguments arguments) {
+void enqueue_tiled(void (*kernel)(Arguments), const Launch& launch, Arguments arguments,
+                   size_t shared_bytes = 0) {
   Tiling& tiling = arguments.tiling;
   const int64_t most = int64_t(65535) * tiling.stack;
   for (tiling.first_item = 0; tiling.first_item < tiling.items; tiling.first_item += most) {
     const dim3 blocks(
         checked_count(tiling.tiles), tiling.groups,
         divide_up<int64_t>(smaller(most, tiling.items - tiling.first_item), tiling.stack));
-    enqueue(kernel, blocks, tiling.threads, launch, arguments);
+    enqueue(kernel, blocks, tiling.threads, launch, arguments, shared_bytes);
   }
 }
 

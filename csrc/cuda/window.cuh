@@ -39,6 +39,12 @@ struct Window {
     }
   }
 
+  // How far along axis `a` of the window the pixel `index` is.
+  STN_DEVICE Index place_of(int a, Index index, const Boundary<Real>& boundary) const {
+    const Index past = index - first[a];
+    return past < 0 ? past + boundary.size : past;
+  }
+
   // Calls visit(place, weight) for each pixel, where place[a] counts from first[a].
   template <int A = D - 1, class Visit>
   STN_DEVICE void for_each(Real scale, Visit&& visit, PerAxis<int, D> place = {}) const {
@@ -67,7 +73,7 @@ struct Window {
     for (Real& slot : weight[a]) slot = 0;
     STN_UNROLL
     for (int k = 0; k < K; ++k) {
-      const Index past = taps.index[k] - first[a], place = past < 0 ? past + boundary.size : past;
+      const Index place = place_of(a, taps.index[k], boundary);
       STN_UNROLL
       for (int slot = 0; slot < K; ++slot) {
         if (taps.inside[k] && place == slot) weight[a][slot] += taps.weight[k];

@@ -81,7 +81,14 @@ struct Matrix {
   STN_INLINE Real row_times(int row, const PerAxis<Real, D>& point) const {
     Real total = broadcast<Real>(entry[row][D]);
     STN_UNROLL
-    for (int a = D - 1; a >= 0; --a) total += entry[row][a] * point[a];
+    for (int a = D - 1; a >= 0; --a) {
+#ifdef __CUDA_ARCH__
+      // Kernels share out points by position, so the compiler must not choose how each one rounds.
+      total = fma(entry[row][a], point[a], total);
+#else
+      total += entry[row][a] * point[a];
+#endif
+    }
     return total;
   }
 

@@ -29,10 +29,14 @@ struct Taps {
   Mask undefined;  // the position is NaN, or as good as NaN; every tap is then outside
   bool interior;   // in every lane the taps are K consecutive pixels of the image
 
-  // The lanes whose taps no boundary rule touches.
+  // No boundary rule touches the taps of a position strictly between these two.
+  static constexpr Scalar kInteriorFrom = Kernel::before;
+  static STN_INLINE Scalar interior_to(const Boundary<Scalar>& boundary) {
+    return boundary.last - (K > 2 ? K - 2 - Kernel::before : 0);
+  }
+
   static STN_INLINE Mask is_interior(Real position, const Boundary<Scalar>& boundary) {
-    constexpr Scalar before = Kernel::before, after = K > 2 ? K - 2 - Kernel::before : 0;
-    return position > before && position < boundary.last - after;
+    return position > kInteriorFrom && position < interior_to(boundary);
   }
 
   // A caller that has tested is_interior itself says so, and carries none of the edge's code.

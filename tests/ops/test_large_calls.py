@@ -1,4 +1,4 @@
-"""CUDA pools taps, files points by cell or stacks items only when a call is large enough."""
+"""Most of the tuned CUDA kernels are chosen only when a call is large enough."""
 
 import math
 
@@ -7,14 +7,16 @@ import torch
 
 from stnkit import functional, reference
 
-from .cases import Case
+from .cases import Case, resize_case
 from .checks import Oracle, assert_rounded_once, output_and_gradients
-from .tables import over
+from .layouts import arrange
+from .tables import TUNED, over
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 _POOLED = Case("warp", (3, 3, 120, 132), (150, 141), dtype=torch.float32)
 _FILED = Case("grid_sample", (4, 32, 130, 120), (131, 128), motion="flow", dtype=torch.float32)
+_WALKED = Case("warp", (9, 3, 190, 213), (201, 197), dtype=torch.float32)
 _CASES = [
     _POOLED,
     _POOLED.but(shape=(3, 3, 120, 131), op="grid_sample", motion="flow"),
@@ -35,6 +37,17 @@ _CASES = [
     _FILED.but(op="warp", motion="affine", index=(3, 1, 1, 0)).with_options(padding_mode="border"),
     _FILED.but(size=(4200, 4), motion="random"),
     _FILED.but(shape=(1, 37, 130, 120)).with_options(mode="bicubic", padding_mode="reflection"),
+    _FILED.but(shape=(2, 96, 130, 120), motion="zoom_out").with_options(padding_mode="border"),
+    _FILED.but(shape=(2, 64, 130, 120), layout="channels_last", upstream_layout="planar"),
+    _FILED.but(shape=(1, 48, 30, 28, 26), size=(27, 29, 31)),
+    _FILED.but(shape=(9, 64, 31, 37), size=(1100, 1), motion="random"),
+    _FILED.but(shape=(40, 30, 32, 36), size=(700, 3), motion="random", dtype=torch.bfloat16),
+    _WALKED,
+    _WALKED.but(shape=(2, 16, 150, 160)).with_options(padding_mode="border", align_corners=True),
+    _WALKED.but(shape=(14, 2, 300, 280)).with_options(padding_mode=("zeros", "border")),
+    _WALKED.with_options(mode="bicubic"),
+    _WALKED.but(shape=(7, 4, 190, 213)).with_options(mode="bicubic", padding_mode="reflection"),
+    *(_WALKED.but(motion=motion) for motion in ("inside", "zoom_in", "zoom_out", "squashed")),
 ]
 
 
@@ -60,13 +73,14 @@ _STACKED = [
     for channels, image, size, mode, layout in (
         (3, (5,), (1,), "bilinear", "channels_last"),
         (1, (9,), (13,), "nearest", "planar"),
+        (4, (8,), (17,), "bilinear", "planar"),
         (7, (10, 8), (4, 3), "bicubic", "planar"),
         (4, (4, 5, 6), (2, 2, 3), "bilinear", "channels_last"),
     )
 ]
 
 
-@over([*_CASES, *_STACKED, _STACKED[2].but(motion="projective")])
+@over([*_CASES, *_STACKED, _STACKED[3].but(motion="projective")])
 def test_matches_reference_on_cuda(case):
     oracle = Oracle(case)
     oracle.check(torch.device("cuda"), tuple(oracle.gradients))
@@ -100,7 +114,28 @@ def test_wild_coordinates_on_cuda(case):
     assert_rounded_once(*_image_gradients(case, [image, grid], upstream), _noise(case))
 
 
-@over([_POOLED, _CASES[3], _CASES[5], _CASES[10], _CASES[15]], sanitize_every=1)
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("padding_mode", ["zeros", "border"])
+@over([_WALKED.but(shape=(9, 3, 201, 197))], sanitize_every=1)
+def test_points_on_cell_edges_count_once_on_cuda(case, mode, padding_mode):
+    """The general kernels place these points alike, so not even the slopes' jumps may differ."""
+    image = case.tensors("cuda")["image"]
+    theta = torch.eye(2, 3, device="cuda").repeat(len(image), 1, 1)
+    theta[1] *= -1
+    theta[2] *= 0.5
+    theta[3] *= 2
+    theta[4, :, 2] = torch.tensor([6 / 197, -10 / 201])
+    theta[5, :, :2] = torch.tensor([[0, 201 / 197], [-197 / 201, 0]])
+    theta[6, 0, 2], theta[7, 1, 1], theta[8, 0, 1] = 1e30, math.nan, 1e-30
+    function = case.with_options(mode=mode, padding_mode=padding_mode).function(functional, "cuda")
+    walked = output_and_gradients(function, [image, theta])
+    general = output_and_gradients(function, [arrange(image, "channels_last"), theta])
+    for ours, other in zip(walked, general, strict=True):
+        for item in range(len(image)):
+            assert_rounded_once(ours[item], other[item].cpu().double(), _noise(case))
+
+
+@over([_POOLED, _WALKED, _CASES[3], _CASES[5], _CASES[10], _CASES[15]], sanitize_every=1)
 def test_gradient_is_the_transpose_on_cuda(case):
     image, theta = case.tensors("cuda").values()
     upstream = case.noise("upstream", (case.batch, case.shape[1], *case.size), case.dtype).cuda()
@@ -108,6 +143,39 @@ def test_gradient_is_the_transpose_on_cuda(case):
     output, gradient, _ = output_and_gradients(function, [image, theta], upstream)
     terms = output.double() * upstream
     assert (terms.sum() - (gradient.double() * image).sum()).abs() < 1e-6 * terms.abs().sum()
+
+
+_RESIZES = [
+    *(case for case in TUNED if case.op == "resize"),
+    # Rounding puts a third output in some of the transposed bands.
+    resize_case((2, 3, 61, 62), (47, 54)).but(dtype=torch.float32),
+]
+
+
+@over(_RESIZES, sanitize_every=23)
+def test_resize_of_a_long_batch_on_cuda(case):
+    oracle, function = Oracle(case), case.function(functional, "cuda")
+    image = case.tensors("cuda")["image"]
+    smaller, larger = sorted([image.numel(), oracle.output.numel()])
+    copies = min(2**18 // smaller, 2**24 // larger) + 1
+
+    def results(image, copies):
+        """Of the last copy."""
+        batch = arrange(torch.cat([image] * copies), case.layout)
+        if not oracle.gradients:
+            return [function(batch)[-len(image) :]]
+        upstream = arrange(torch.cat([oracle.upstream.cuda()] * copies), case.layout)
+        return [whole[-len(image) :] for whole in output_and_gradients(function, [batch], upstream)]
+
+    exact = [oracle.output, *oracle.gradients.values()]
+    for ours, expected in zip(results(image, copies), exact, strict=True):
+        assert_rounded_once(ours, expected, oracle.noise)
+    if oracle.gradients:
+        image = image.clone()
+        for tensor in (image, oracle.upstream):
+            tensor[(..., *(length // 2 for length in tensor.shape[2:]))] = math.nan
+        for long, short in zip(results(image, copies), results(image, 1), strict=True):
+            assert torch.equal(long.isnan(), short.isnan())
 
 
 def _noise(case):
