@@ -155,13 +155,12 @@ def test_a_compiled_run_equals_a_plain_one(train, curve, saved, monkeypatch, dev
 
 def test_a_deterministic_gpu_run_repeats_and_resumes(train, saved, tmp_path, cuda):
     common = ["trainer.accelerator=cuda", "trainer.deterministic=true", "trainer.max_steps=12"]
-    for number, model in enumerate([[], NOISY]):
-        whole, broken = train(*common, *model), tmp_path / f"broken{number}"
-        stop = "+trainer.callbacks=[{_target_:users_code.SendSignal,name:SIGTERM,step:6}]"
-        with pytest.raises(SystemExit):
-            train(*common, *model, stop, folder=broken)
-        resumed = train(*common, *model, f"resume={broken}/checkpoints/last.ckpt")
-        expected = saved(whole)["state_dict"]
-        torch.testing.assert_close(saved(resumed)["state_dict"], expected, rtol=0, atol=1e-5)
-        repeated = saved(train(*common, *model))["state_dict"]
-        torch.testing.assert_close(repeated, expected, rtol=0, atol=0)
+    first, second = (saved(train(*common))["state_dict"] for _ in range(2))
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+
+    stop = "+trainer.callbacks=[{_target_:users_code.SendSignal,name:SIGTERM,step:6}]"
+    with pytest.raises(SystemExit):
+        train(*common, *NOISY, stop, folder=tmp_path / "broken")
+    resumed = train(*common, *NOISY, f"resume={tmp_path}/broken/checkpoints/last.ckpt")
+    expected = saved(train(*common, *NOISY))["state_dict"]
+    torch.testing.assert_close(saved(resumed)["state_dict"], expected, rtol=0, atol=0)

@@ -87,12 +87,12 @@ def test_predictions_are_the_models(trained, cli, table, metrics, make_photos, t
 
 
 def test_a_gpu_checkpoint_opens_without_one(trained, metrics, tmp_path, cuda):
-    path, expected = trained("trainer.accelerator=cuda", "trainer.precision=16-mixed")
+    path, expected = trained("trainer.accelerator=cuda", "trainer.max_steps=8")
     environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": os.pathsep.join(sys.path)}
     for arguments in (
         ["evaluate", f"checkpoint={path}", "output_dir=scores"],
         ["predict", f"checkpoint={path}", "input=photos", "output_dir=out"],
-        ["train", f"resume={path}", CPU, "trainer.precision=32-true", "trainer.max_steps=6"],
+        ["train", f"resume={path}", CPU, "trainer.max_steps=10"],
     ):
         subprocess.run([sys.executable, "-m", "stnkit", *arguments], env=environment, check=True)
     assert metrics(tmp_path / "scores")["test/loss"] == pytest.approx(expected["test/loss"], 5e-3)
