@@ -1,8 +1,10 @@
-"""OpenCV at its best: forward only, channels last, into an output that already exists."""
+"""OpenCV: forward only, on images that are already channels last, with maps already in pixels."""
 
 from functools import partial
 from importlib import import_module
+from typing import Any
 
+import numpy as np
 import torch
 
 from stnkit import functional
@@ -20,7 +22,8 @@ _BORDERS = {
 }
 
 
-def trial(workload: Workload, data: Data, pass_name: str) -> Trial:
+def trial(workload: Workload, data: Data, pass_name: str, reuses_output: bool = False) -> Trial:
+    """Like the others, it makes a fresh batch in each call, unless it `reuses_output`."""
     most_channels = 4 if workload.mode == "bicubic" else 128
     require_plain_forward(data, pass_name, range(1, most_channels + 1))
     if not data.image.is_cpu or workload.rank != 2 or workload.op == "splat":
@@ -35,8 +38,7 @@ def trial(workload: Workload, data: Data, pass_name: str) -> Trial:
     filter = getattr(cv2, _FILTERS[workload.mode])
     about_centres = workload.padding == "reflection" and workload.align_corners
     border = getattr(cv2, "BORDER_REFLECT_101" if about_centres else _BORDERS[workload.padding])
-    source, output = channels_last_buffers(data, workload.output)
-    images = list(zip(source.numpy(), output.numpy(), strict=True))
+    images, existing = (tensor.numpy() for tensor in channels_last_buffers(data, workload.output))
     width_height = workload.output[::-1]
 
     if workload.op == "warp":
@@ -44,19 +46,26 @@ def trial(workload: Workload, data: Data, pass_name: str) -> Trial:
             data.coordinates, workload.image_size, workload.output, workload.align_corners
         )
         calls = [
-            partial(cv2.warpAffine, image, matrix[:2], width_height, into, filter, border)
-            for (image, into), matrix in zip(images, matrices.numpy(), strict=True)
+            partial(
+                cv2.warpAffine, image, matrix[:2], width_height, flags=filter, borderMode=border
+            )
+            for image, matrix in zip(images, matrices.numpy(), strict=True)
         ]
     elif workload.op == "sample":
         lengths = torch.tensor(workload.image_size[::-1])
         maps_px = (data.coordinates * (lengths - int(workload.align_corners)) + lengths - 1) / 2
         calls = [
-            partial(cv2.remap, image, map_px, None, filter, into, border)
-            for (image, into), map_px in zip(images, maps_px.numpy(), strict=True)
+            partial(cv2.remap, image, map_px, None, filter, borderMode=border)
+            for image, map_px in zip(images, maps_px.numpy(), strict=True)
         ]
     else:
-        calls = [
-            partial(cv2.resize, image, width_height, into, interpolation=filter)
-            for image, into in images
-        ]
-    return Trial(lambda: [call() for call in calls], lambda _: {"output": output.movedim(-1, 1)})
+        calls = [partial(cv2.resize, image, width_height, interpolation=filter) for image in images]
+
+    def run() -> Any:
+        # NumPy asks for huge pages, as stnkit does, so both pay the same for fresh memory.
+        output = existing if reuses_output else np.empty_like(existing)
+        for call, into in zip(calls, output, strict=True):
+            call(dst=into)
+        return output
+
+    return Trial(run, lambda output: {"output": torch.from_numpy(output).movedim(-1, 1)})

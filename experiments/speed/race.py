@@ -1,6 +1,7 @@
 """Check, then time, each contender on each pass of a workload. A failure costs only its cell."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from . import ours, peer_cvcuda, peer_opencv, peer_pillow, peer_torch
 from .check import compare, expected_results
@@ -18,6 +19,7 @@ PEERS: dict[str, Builder] = {
     "compile": peer_torch.compiled_trial,
     "cvcuda": peer_cvcuda.trial,
     "opencv": peer_opencv.trial,
+    "opencv_into": partial(peer_opencv.trial, reuses_output=True),
     "pillow": peer_pillow.trial,
 }
 _CONTENDERS: dict[str, Builder] = {

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from .results import OURS, Record, Row, geometric_mean
+from .results import OURS, TINY_FORWARD_US, Record, Row, geometric_mean
 from .tables import markdown_table
 from .workload import PASSES
 
@@ -66,8 +66,31 @@ def _means(group: str, pass_name: str, rows: Sequence[Row], record: Record) -> d
     }
 
 
+def _losses(record: Record, tiny: bool) -> list[str]:
+    cases, rows = record.sweep_losses(tiny)
+    if not cases:
+        return []
+    kind = f"{'under' if tiny else 'at least'} {TINY_FORWARD_US} µs"
+    cells = [
+        {
+            "workload": row.workload.name,
+            "call": f"{row.workload.op} {row.workload.describe()}",
+            "pass": row.pass_name,
+            **{name: _time_cell(row, name) for name in ("stnkit", "torch")},
+            "speedup": _number(row.speedup("torch")),
+        }
+        for row in rows
+    ]
+    return [
+        f"## The sweep's {'tiny' if tiny else 'other'} cases",
+        f"torch's forward pass takes {kind} in {cases} cases. Over 10% slower than torch in some "
+        f"pass: {len({row.workload for row in rows})}.",
+        *([markdown_table(cells)] if cells else []),
+    ]
+
+
 def summary(record: Record) -> str:
-    """The geometric means, then whatever went wrong."""
+    """The geometric means, the sweep's losses, then whatever went wrong."""
     means = [
         _means(group, pass_name, chosen, record)
         for group, rows in record.groups().items()
@@ -75,6 +98,7 @@ def summary(record: Record) -> str:
         if (chosen := [row for row in rows if row.pass_name == pass_name])
     ]
     parts = ["## Geometric means", markdown_table(means)]
+    parts += _losses(record, tiny=True) + _losses(record, tiny=False)
     problems = sorted(record.problems(), key=lambda problem: problem[1] not in OURS)
     if problems:
         lines = [f"- {r.workload.name}, {r.pass_name}, {who}: {what}" for r, who, what in problems]

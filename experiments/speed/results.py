@@ -8,6 +8,9 @@ from .workload import Workload
 
 OURS = ("stnkit", "layer", "deterministic")
 
+# A call may add 10 µs of the host's time to torch's. Below this, that alone is over 10%.
+TINY_FORWARD_US = 100
+
 
 @dataclass
 class Measurement:
@@ -32,6 +35,9 @@ class Row:
         if found is None or found.problem:
             return None
         return found.wall_us if self.workload.group == "tiny" else found.device_us
+
+    def is_tiny(self) -> bool:
+        return (self.measurements["torch"].wall_us or 0) < TINY_FORWARD_US
 
     def best_peer(self) -> str | None:
         times = {name: self.time_us(name) for name in self.measurements if name not in OURS}
@@ -59,6 +65,15 @@ class Record:
     def groups(self) -> dict[str, list[Row]]:
         names = dict.fromkeys(row.workload.group for row in self.rows)
         return {name: [row for row in self.rows if row.workload.group == name] for name in names}
+
+    def sweep_losses(self, tiny: bool) -> tuple[int, list[Row]]:
+        """How many cases are tiny, or are not, and their passes that are over 10% behind torch."""
+        rows = [row for row in self.groups().get("sweep", []) if row.speedup("torch")]
+        cases = {
+            row.workload for row in rows if row.pass_name == "forward" and row.is_tiny() == tiny
+        }
+        slow = [row for row in rows if (row.speedup("torch") or 1) < 1 / 1.1]
+        return len(cases), [row for row in slow if row.workload in cases]
 
     def timed_contenders(self) -> list[str]:
         """All but the layers, which have only a wall time."""
