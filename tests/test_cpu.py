@@ -42,6 +42,13 @@ _SCHEDULES = [
     Case("resize", (1, 3, 300, 400), (451, 333), dtype=torch.bfloat16, layout="channels_last"),
     Case("resize", (1, 1, 40, 50, 60), (77, 81, 90), dtype=_FLOAT),
     Case("resize", (1, 2, 200, 250), (433, 610), {"mode": "nearest"}, dtype=_FLOAT),
+    # Sparse points, whose gradient is summed a vector of channels at a time.
+    Case("warp", (1, 37, 90, 110), (21, 23), dtype=_FLOAT, layout="channels_last"),
+    Case("warp", (2, 48, 12, 30, 30), (5, 6, 7), dtype=torch.bfloat16, layout="channels_last"),
+    # Bands that leave out most of each row.
+    Case("resize", (3, 43, 2100), (97,), {"antialias": False}, dtype=torch.float64),
+    Case("resize", (2, 3, 130, 1500), (61, 70), {"antialias": False}, dtype=torch.float16),
+    Case("resize", (2, 3, 130, 1500), (161, 170), {"mode": "nearest"}, dtype=_FLOAT),
 ]
 
 _CHECK_A_SAMPLE = """
@@ -71,6 +78,19 @@ for dtype in (torch.float16, torch.bfloat16):
         torch.testing.assert_close(actual, exact.to(dtype), rtol=0, atol=0, equal_nan=True)
 """
 
+_CHECK_BYTE_ROUNDING = """
+import torch
+from stnkit.functional import grid_sample
+
+# Ties between neighbours, and then fills beyond both ends of the range.
+ramp = torch.arange(256, dtype=torch.uint8).view(1, 1, -1)
+at = (torch.arange(255) + 0.5).view(1, -1, 1)
+assert (grid_sample(ramp, at, coordinates="pixel").flatten() == at.flatten().round()).all()
+for fill, byte in [(-3e9, 0), (-0.6, 0), (255.6, 255), (4e4, 255), (3e9, 255), (float("nan"), 0)]:
+    outside = grid_sample(ramp, at + 999, padding_mode="constant", fill=fill, coordinates="pixel")
+    assert (outside == byte).all(), (fill, outside)
+"""
+
 
 @pytest.fixture(autouse=True)
 def _keeps_the_thread_count():
@@ -95,8 +115,8 @@ def test_each_instruction_set_matches_the_reference(instruction_set):
     assert result.stdout.split() == [instruction_set]
 
 
-def test_each_instruction_set_converts_half_types_as_torch_does(instruction_set):
-    result = run_python("-c", _CHECK_EVERY_HALF)
+def test_each_instruction_set_rounds_narrow_types_as_torch_does(instruction_set):
+    result = run_python("-c", _CHECK_EVERY_HALF + _CHECK_BYTE_ROUNDING)
     assert result.returncode == 0, result.stderr
 
 

@@ -25,6 +25,8 @@ STN_INLINE void read_tap(const Walk<Real>& walk, bool interior, int group, int t
   if (interior) {
     const E* pixel = image + walk.pattern.offset[tap];
     const auto* first = lanes_of(walk.table.first[group]);
+    // Each tap asks on behalf of another point.
+    fetch_early(image, first[2 * tap % kLanes<Real>] + walk.table.ahead);
     STN_EACH_LANE
     for (int lane = 0; lane < kLanes<Real>; ++lane) {
       visit(lane, load<V>(pixel + first[lane]));
@@ -41,6 +43,34 @@ STN_INLINE void read_tap(const Walk<Real>& walk, bool interior, int group, int t
   }
 }
 
+// The usual cases, of an interior group with one tap or four. A point's weights then stay in
+// registers over all its channels, which must fill a vector.
+template <int Taps, class Real, class E>
+STN_APART void gather_by_point(const Walk<Real>& walk, int group, int count, const E* image,
+                               int64_t channels, E* to) {
+  constexpr int L = kLanes<Real>;
+  const auto* first = lanes_of(walk.table.first[group]);
+  const auto* weights = lanes_of(walk.table.weight[group * Taps]);
+  int64_t offset[Taps];
+  STN_UNROLL
+  for (int tap = 0; tap < Taps; ++tap) offset[tap] = walk.pattern.offset[tap];
+  for (int lane = 0; lane < count; ++lane, to += channels) {
+    const E* pixel = image + first[lane];
+    Real weight[Taps];
+    STN_UNROLL
+    for (int tap = 0; tap < Taps; ++tap) weight[tap] = broadcast<Real>(weights[tap * L + lane]);
+    const auto sum_at = [&](int64_t c) STN_LAMBDA {
+      const E* part = in_register(pixel + c);
+      Real sum = weight[0] * load<Real>(part);
+      STN_UNROLL
+      for (int tap = 1; tap < Taps; ++tap) sum += weight[tap] * load<Real>(part + offset[tap]);
+      store(to + c, sum);
+    };
+    for (int64_t c = 0; c < channels - L; c += L) sum_at(c);
+    sum_at(channels - L);
+  }
+}
+
 template <class V, class E, class Real>
 STN_APART void gather_as(const Walk<Real>& walk, const Fill& fill, const Image& output) {
   constexpr int L = kLanes<Real>, W = kLanes<V>;
@@ -51,6 +81,12 @@ STN_APART void gather_as(const Walk<Real>& walk, const Fill& fill, const Image& 
   E* item = static_cast<E*>(output.data) + walk.patch.item * output.batch_stride;
   walk.patch.template for_each_group<Real>([&](int group, int64_t point, int count) STN_LAMBDA {
     const Region region = table.region[group];
+    if (channels > L && region == Region::interior && (taps == 1 || taps == 4)) {
+      return visit_constant<1, 4>(taps, [&](auto few) {
+        gather_by_point<few>(walk, group, smaller(count, L), image, channels,
+                             item + point * channels);
+      });
+    }
     for_each_block(channels, W, [&](int64_t c) STN_LAMBDA {
       V sums[L];
       STN_EACH_LANE

@@ -15,6 +15,7 @@ template <class Real, class E, int Run, int Taps>
 struct TapReader {
   using Integer = IntegersOf<Real>;
   using Index = ScalarOf<Integer>;
+  static constexpr bool kPicks = Run == 4;
   static constexpr bool kHasGather =
       requires(const E* plane) { x86::gather_or_zero(plane, Integer{}); };
 
@@ -37,7 +38,9 @@ struct TapReader {
     STN_EACH_LANE
     for (int lane = 0; lane < kLanes<Real>; ++lane) held[lane] = first[lane];
     const E* plane = planes;
+    const int64_t ahead = held[0] + table.ahead;
     for (int c = 0; c < channels; ++c, plane += channel_stride) {
+      fetch_early(plane, ahead);
       visit(c, [&](auto add) STN_LAMBDA {
         for (int tap = 0; tap < taps(); tap += Run) {
           const E* row = in_register(plane + (!Taps ? pattern.offset[tap] : tap ? second_run : 0));
@@ -64,7 +67,10 @@ struct TapReader {
             Real run[Run];
             load_at(plane, starts[tap / Run], run);
             STN_UNROLL
-            for (int k = 0; k < Run; ++k) add(tap + k, k, offsets[tap + k] < 0 ? Real{} : run[k]);
+            for (int k = 0; k < Run; ++k) {
+              const Integer offset = offsets[tap + k];
+              add(tap + k, k, offset < 0 ? Real{} : picked(run, k, offset - starts[tap / Run]));
+            }
           }
         } else {
           for (int tap = 0; tap < count; ++tap) add(tap, 0, pixels_or_zero(plane, offsets[tap]));
@@ -74,20 +80,36 @@ struct TapReader {
   }
 
  private:
-  // Most rules only drop some taps of a run. The run can then be read whole, and those masked.
+  // Most rules only drop some taps of a run or, if it is long, repeat some. The run can then be
+  // read whole, and each tap picked from it.
   STN_INLINE bool find_runs(const Integer* offsets, int count, Integer* starts) const {
     if constexpr (Run == 1) return false;
     auto fits = Integer{} == 0;
     for (int tap = 0; tap < count; tap += Run) {
       Integer start{};
       STN_UNROLL
-      for (int k = 0; k < Run; ++k) start = larger(start, offsets[tap + k] - k);
+      for (int k = 0; k < Run; ++k)
+        start = larger(start, offsets[tap + k] - (kPicks ? Run - 1 : k));
       STN_UNROLL
-      for (int k = 0; k < Run; ++k) fits &= offsets[tap + k] < 0 || offsets[tap + k] == start + k;
+      for (int k = 0; k < Run; ++k) {
+        const Integer offset = offsets[tap + k];
+        fits &= offset < 0 || (kPicks ? offset >= start : offset == start + k);
+      }
       fits &= start <= last_run;
       starts[tap / Run] = start;
     }
     return Lanes<Real>::all(fits);
+  }
+
+  // Tap k, which in each lane is at `place` in its run.
+  static STN_INLINE Real picked(const Real (&run)[Run], int k, Integer place) {
+    if constexpr (kPicks) {
+      constexpr int kSign = 8 * sizeof(Index) - 1;
+      const auto odd = place << kSign < 0, late = place << (kSign - 1) < 0;
+      return late ? (odd ? run[3] : run[2]) : (odd ? run[1] : run[0]);
+    } else {
+      return run[k];
+    }
   }
 
   template <int N>
@@ -150,43 +172,78 @@ STN_INLINE void copy_interior(const Integer& offsets, const E* plane, int count,
   }
 }
 
+// A sum for each tap of a run keeps the chains of additions short. -0 adds nothing, even to -0.
+template <int Run, class Real, class Read>
+STN_INLINE Real weighted_sum(const Real* weight, Read read) {
+  Real sums[Run];
+  STN_UNROLL
+  for (Real& sum : sums) sum = -Real{};
+  read([&](int tap, int k, Real pixels) STN_LAMBDA { sums[k] += weight[tap] * pixels; });
+  STN_UNROLL
+  for (int k = 1; k < Run; ++k) sums[0] += sums[k];
+  return sums[0];
+}
+
+// Writes whole vectors for interior groups from `group` on, and returns the first group that is not
+// one or else `end`. With no call in it, this loop keeps its addresses in registers.
+template <class Real, class E, int Run, int Taps>
+STN_APART int gather_interior(const TapReader<Real, E, Run, Taps>& shared, int group, int end,
+                              E* output, int64_t channel_stride) {
+  const auto reader = shared;
+  for (; group < end && reader.table.region[group] == Region::interior; ++group) {
+    const Real* weight = reader.table.weight + group * reader.taps();
+    Real held[Taps + 1];
+    STN_UNROLL
+    for (int tap = 0; tap < Taps; ++tap) held[tap] = weight[tap];
+    E* to = output;
+    if constexpr (Taps == 1) {
+      // A lone interior tap has weight 1.
+      for (int c = 0; c < reader.channels; ++c, to += channel_stride) {
+        const E* plane = reader.planes + c * reader.channel_stride;
+        fetch_early(plane, reader.table.first[group][0] + reader.table.ahead);
+        copy_interior(reader.table.first[group], plane, kLanes<Real>, to, 1);
+      }
+    } else {
+      reader.interior(group, [&](int, auto read) STN_LAMBDA {
+        store(to, weighted_sum<Run>(Taps ? held : weight, read));
+        to += channel_stride;
+      });
+    }
+    output += kLanes<Real>;
+  }
+  return group;
+}
+
 template <class Real, class E, int Run, int Taps>
 STN_APART void gather_channels(const TapReader<Real, E, Run, Taps> reader, const Patch& patch,
                                const ScalarOf<Real>* fills, E* output, int64_t point_stride,
                                int64_t channel_stride) {
+  constexpr int L = kLanes<Real>;
   const TapTable<Real>& table = reader.table;
-  patch.for_each_group<Real>([&](int group, int64_t point, int count) STN_LAMBDA {
-    const Real* weight = table.weight + group * reader.taps();
-    const auto weighted_sum = [&](auto read) STN_LAMBDA {
-      // A sum for each tap of a run keeps the chains of additions short. -0 adds nothing, even to
-      // -0.
-      Real sums[Run];
-      STN_UNROLL
-      for (Real& sum : sums) sum = -Real{};
-      read([&](int tap, int k, Real pixels) STN_LAMBDA { sums[k] += weight[tap] * pixels; });
-      STN_UNROLL
-      for (int k = 1; k < Run; ++k) sums[0] += sums[k];
-      return sums[0];
-    };
-    E* to = output + point * point_stride;
-    if (Taps == 1 && table.region[group] == Region::interior) {
-      // A lone interior tap has weight 1.
-      for (int c = 0; c < reader.channels; ++c, to += channel_stride) {
-        copy_interior(table.first[group], reader.planes + c * reader.channel_stride, count, to,
-                      point_stride);
+  const int groups = patch.groups_per_row<Real>(), whole = point_stride == 1 ? patch.length / L : 0;
+  for (int row = 0; row < patch.rows; ++row) {
+    const int first = row * groups;
+    for (int group = first; group < first + groups;) {
+      const int done = (group - first) * L, count = patch.length - done;
+      E* to = output + (patch.first + row * patch.row_step + done) * point_stride;
+      if (table.region[group] != Region::interior) {
+        reader.edge(group, [&](int c, auto read) STN_LAMBDA {
+          const Real fill = weighted_fill(table.fill_weight[group], broadcast<Real>(fills[c]));
+          const Real sum = weighted_sum<Run>(table.weight + group * reader.taps(), read);
+          store_some(to + c * channel_stride, sum + fill, count, point_stride);
+        });
+        ++group;
+      } else if (group < first + whole) {
+        group = gather_interior(reader, group, first + whole, to, channel_stride);
+      } else {
+        E vectors[kChannels][L];
+        group = gather_interior(reader, group, group + 1, vectors[0], L);
+        for (int c = 0; c < reader.channels; ++c) {
+          copy_lanes<L>(to + c * channel_stride, vectors[c], count, point_stride);
+        }
       }
-    } else if (table.region[group] == Region::interior) {
-      reader.interior(group, [&](int, auto read) STN_LAMBDA {
-        store_some(to, weighted_sum(read), count, point_stride);
-        to += channel_stride;
-      });
-    } else {
-      reader.edge(group, [&](int c, auto read) STN_LAMBDA {
-        const Real fill = weighted_fill(table.fill_weight[group], broadcast<Real>(fills[c]));
-        store_some(to + c * channel_stride, weighted_sum(read) + fill, count, point_stride);
-      });
     }
-  });
+  }
 }
 
 template <class Real, class E, int Run, int Taps>

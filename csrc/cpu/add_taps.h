@@ -19,7 +19,10 @@ class SlabTaps {
   // Writes out every group's offsets, from the slab's start. Taps that miss the slab, and those of
   // spare lanes, become outside.
   SlabTaps(const Patch& patch, const TapPattern& pattern, TapTable<Real>& table, Extent slab)
-      : table_(table), taps_(pattern.taps), lanes_(smaller(patch.length, L)) {
+      : table_(table),
+        taps_(pattern.taps),
+        lanes_(smaller(patch.length, L)),
+        fetches_(slab.size() > kCachedPixels) {
     const Index begin = Index(slab.begin), size = Index(slab.size());
     const int taps = taps_;
     int live = 0;
@@ -40,21 +43,24 @@ class SlabTaps {
     live_count_ = live;
   }
 
-  // A point has `Count` values of type V, a scalar or a vector, in `upstream`. So has a pixel, at
-  // multiples of `stride` in `sums`.
-  template <class V, int Count, class Stride>
-  void add(const V* upstream, V* sums, Stride stride) const {
+  // A point has `Width` values in `upstream`. So has a pixel, at multiples of `stride` in `sums`.
+  template <int Width>
+  void add(const Scalar* upstream, Scalar* sums, int64_t stride) const {
+    constexpr int kPerVector = Width < L ? Width : L;
+    using V = std::conditional_t<Width == 1, Scalar, Vector<Scalar, kPerVector>>;
     visit_constant<1, 2, 4, 0>(taps_ > 4 ? 0 : taps_, [&](auto taps) {
-      add_with<taps, V, Count>(upstream, sums, stride);
+      add_with<taps, V, Width / kPerVector>(upstream, sums, stride);
     });
   }
 
  private:
   static constexpr int kStoresApart = 128;
+  static constexpr int64_t kCachedPixels = 64 << 10;
 
   // `Taps` is 0 for any larger multiple of 4.
-  template <int Taps, class V, int Count, class Stride>
-  STN_APART void add_with(const V* upstream, V* sums, Stride stride) const {
+  template <int Taps, class V, int Count>
+  STN_APART void add_with(const Scalar* upstream, Scalar* sums, int64_t stride) const {
+    constexpr int W = kLanes<V>;
     constexpr int kUnrolled = Taps ? Taps : 4;
     const int64_t taps = Taps ? Taps : taps_;
     const int together = kStoresApart / taps, lanes = lanes_;
@@ -62,10 +68,18 @@ class SlabTaps {
     for (int begin = 0; begin < live_count_; begin += together) {
       const int64_t *first = live_ + begin, *last = live_ + smaller(begin + together, live_count_);
       for (int64_t lane = 0; lane < lanes; ++lane) {
+        if (fetches_ && lane % 4 == 0) {
+          for (const int64_t* group = first; group < last; ++group) {
+            const int64_t offset = lanes_of(table.offset[*group * taps])[lane];
+            if (offset >= 0) fetch_early(sums, (offset + table.ahead) * stride);
+          }
+        }
         for (const int64_t* group = first; group < last; ++group) {
           V factor[Count];
           STN_UNROLL
-          for (int i = 0; i < Count; ++i) factor[i] = upstream[(*group * L + lane) * Count + i];
+          for (int i = 0; i < Count; ++i) {
+            factor[i] = load<V>(upstream + ((*group * L + lane) * Count + i) * W);
+          }
           const Index* offsets = lanes_of(table.offset[*group * taps]) + lane;
           const Scalar* weights = lanes_of(table.weight[*group * taps]) + lane;
           for (int64_t done = 0; done < taps * L; done += kUnrolled * L) {
@@ -74,8 +88,11 @@ class SlabTaps {
               const int64_t offset = offsets[done + k];
               if (__builtin_expect(offset < 0, false)) continue;
               const Scalar weight = weights[done + k];
+              Scalar* pixel = sums + offset * stride;
               STN_UNROLL
-              for (int i = 0; i < Count; ++i) sums[offset * stride + i] += weight * factor[i];
+              for (int i = 0; i < Count; ++i) {
+                store(pixel + i * W, load<V>(pixel + i * W) + weight * factor[i]);
+              }
             }
           }
         }
@@ -85,6 +102,7 @@ class SlabTaps {
 
   const TapTable<Real>& table_;
   int taps_, lanes_;
+  bool fetches_;
   int live_count_;
   int64_t live_[kPatchGroups<Real>];  // the groups that have a tap on the image
 };

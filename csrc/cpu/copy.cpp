@@ -69,29 +69,40 @@ struct Copy {
     });
   }
 
+  // `count` tiles, the first at (row, column), each `rows_on` and `columns_on` from the last.
+  STN_APART void transpose_tiles(int64_t row, int64_t column, int64_t rows_on, int64_t columns_on,
+                                 int64_t count) const {
+    const Copy c = *this;
+    const From* source = c.from + column * c.from_column + row;
+    To* target = c.to + row * c.to_row + column;
+    const int64_t source_step = columns_on * c.from_column + rows_on;
+    const int64_t target_step = rows_on * c.to_row + columns_on;
+    for (; count > 0; --count) {
+      Real run[4];
+      load_runs([&](int lane) STN_LAMBDA { return source + lane * c.from_column; }, run);
+      // Padding lands on the last row, before that is written.
+      STN_UNROLL
+      for (int j = 3; j >= 0; --j)
+        store(target + smaller<int64_t>(j, c.rows - 1) * c.to_row, run[j]);
+      source = in_register(source + source_step);
+      target = in_register(target + target_step);
+    }
+  }
+
   // The inner loop follows the longer side. Planes whose stride is a power of two share a cache
   // set, so only a few of them can be walked at once.
   void transpose_by_loads() const {
-    const Copy c = *this;
-    const auto tile = [&](int64_t row, int64_t column) STN_LAMBDA {
-      const From* source = c.from + column * c.from_column + row;
-      Real run[4];
-      load_runs([&](int lane) STN_LAMBDA { return source + lane * c.from_column; }, run);
-      STN_UNROLL
-      for (int j = 0; j < 4; ++j) {
-        if (j < c.rows) store(c.to + (row + j) * c.to_row + column, run[j]);
-      }
-    };
-    const bool wide = c.columns > c.rows;
-    const int64_t along = wide ? c.columns : c.rows, step = wide ? L : 4;
+    const bool wide = columns > rows;
+    const int64_t along = wide ? columns : rows, step = wide ? L : 4;
     for (int64_t start = 0; start < along; start += kChunk) {
-      const int64_t end = smaller(start + kChunk, along), last = along - step;
-      for_each_block(wide ? c.rows : c.columns, wide ? 4 : L, [&](int64_t across) STN_LAMBDA {
-        if (wide) {
-          for (int64_t i = start; i < end; i += L) tile(across, smaller(i, last));
-        } else {
-          for (int64_t i = start; i < end; i += 4) tile(smaller(i, last), across);
-        }
+      const int64_t length = smaller(kChunk, along - start);
+      for_each_block(wide ? rows : columns, wide ? 4 : L, [&](int64_t across) {
+        const auto tiles = [&](int64_t first, int64_t count) {
+          wide ? transpose_tiles(across, first, 0, L, count)
+               : transpose_tiles(first, across, 4, 0, count);
+        };
+        tiles(start, length / step);
+        if (length % step) tiles(along - step, 1);
       });
     }
   }

@@ -156,8 +156,24 @@ STN_INLINE void store(E* to, V x) {
     for (int lane = 0; lane < kLanes<V>; ++lane) store(to + lane, double(x[lane]));
   } else if constexpr (std::is_same_v<E, Half> && kConvertsHalves<V>) {
     x86::store_halves(x, &to->bits);
+  } else if constexpr (requires { x86::store_bytes(x, to); }) {
+    x86::store_bytes(x, to);
   } else {
     store_narrowed(reinterpret_cast<BitsOf<E>*>(to), encode<E>(x));
+  }
+}
+
+// The first `count` of L elements, which must be fewer than L if `stride` is 1.
+template <int L, class E>
+STN_INLINE void copy_lanes(E* to, const E* elements, int count, int64_t stride) {
+  if (stride != 1) {
+    for (int lane = 0; lane < smaller(count, L); ++lane) to[lane * stride] = elements[lane];
+    return;
+  }
+  int done = 0;
+  STN_UNROLL
+  for (int piece = L / 2; piece > 0; piece /= 2) {
+    if (count & piece) std::memcpy(to + done, elements + done, piece * sizeof(E)), done += piece;
   }
 }
 
@@ -165,15 +181,7 @@ template <class V, class E>
 STN_APART void store_each(E* to, V x, int count, int64_t stride) {
   E elements[kLanes<V>];
   store(elements, x);
-  if (stride != 1) {
-    for (int lane = 0; lane < smaller(count, kLanes<V>); ++lane) to[lane * stride] = elements[lane];
-    return;
-  }
-  int done = 0;
-  STN_UNROLL
-  for (int piece = kLanes<V> / 2; piece > 0; piece /= 2) {
-    if (count & piece) std::memcpy(to + done, elements + done, piece * sizeof(E)), done += piece;
-  }
+  copy_lanes<kLanes<V>>(to, elements, count, stride);
 }
 
 // The first `count` lanes, `stride` elements apart.

@@ -62,7 +62,9 @@ class Tiling {
     height_ = points.pixels() / width_;
     rows_ = capacity / length_;
     across_ = divide_up<int64_t>(width_, length_);
-    patches_ = across_ * divide_up<int64_t>(height_, rows_);
+    down_ = divide_up<int64_t>(height_, rows_);
+    band_ = divide_up(kBandRows, rows_);
+    patches_ = across_ * down_;
     const int64_t fitting = capacity / round_up<int64_t>(points.pixels(), lanes);
     stack_ = int(clamp(fitting, int64_t(1), clamp(most_stacked, int64_t(1), items_)));
   }
@@ -76,7 +78,10 @@ class Tiling {
       return {item, 0, 0, int(smaller<int64_t>(stack_, items_ - item)), int(width_), true};
     }
     if (patches_ == 1) return {item, 0, width_, int(height_), int(width_)};
-    const int64_t x = number % across_ * length_, y = number / across_ * rows_;
+    // Tiles go down a band before they go across, so each reads many of the last one's lines.
+    const int64_t band = number / (across_ * band_), place = number % (across_ * band_);
+    const int64_t down = smaller(band_, down_ - band * band_);
+    const int64_t x = place / down * length_, y = (band * band_ + place % down) * rows_;
     return {item, y * width_ + x, width_, int(smaller<int64_t>(rows_, height_ - y)),
             int(smaller<int64_t>(length_, width_ - x))};
   }
@@ -86,16 +91,29 @@ class Tiling {
   Patch operator[](int64_t i) const { return patch(i / patches_ * stack_, i % patches_); }
 
  private:
-  static constexpr int kTileWidth = 64;
+  static constexpr int kTileWidth = 64, kBandRows = 128;
 
-  int64_t items_, width_, height_, across_, patches_;
+  int64_t items_, width_, height_, across_, down_, band_, patches_;
   int length_, rows_, stack_;
+};
+
+// Memory that is asked for a little at a time, so that it arrives while other work goes on.
+struct Stream {
+  const std::byte* start = nullptr;
+  int64_t offset = 0, step = 0;
+
+  STN_INLINE void fetch() {
+    if (step) fetch_early(start, offset += step);
+  }
 };
 
 // A vector for each axis of each group: positions, coordinates or their gradients.
 template <class Real>
 struct PatchPoints {
   Real along[kMaxRank][kPatchGroups<Real>];
+  // Guesses at what is needed next.
+  Stream upcoming;  // the coordinates after these, a group's worth at a time
+  ScalarOf<Real> per_row[kMaxRank] = {0, 1, 0};  // how far a position moves for each row of points
 
   template <int D>
   STN_INLINE PerAxis<Real, D> get(int group) const {

@@ -143,7 +143,7 @@ class Resize {
         // No output of this tile reads anything, and a later pass will write its zeros.
       } else if (a == ResizePlan::kCopy) {
         copy_box(from, to);
-      } else if (a == 0 && plan_.along_x == AlongX::pixels) {
+      } else if (a == 0 && (plan_.along_x == AlongX::pixels || plan_.along_x == AlongX::elements)) {
         mix_by_pixel(ranges[a], from, to);
       } else if (a == 0 && plan_.along_x == AlongX::strips) {
         mix_transposed(ranges[a], from, to, strips);
@@ -184,11 +184,12 @@ class Resize {
   }
 
   void mix_by_pixel(const BandRange& range, const Box& from, const Box& to) const {
-    const Loops loops = loops_over(from, to, 2, -1);
+    const Loops loops = loops_over(from, to, 1 + plan_.interleaved, -1);
     const auto& rows = loops.loop[0];
     loops.run(1, [&](int64_t read, int64_t written) {
-      mix_pixels(range, sheet_at(from, read, rows.from), sheet_at(to, written, rows.to), rows.count,
-                 int(to.size[kChannelAxis]));
+      const Sheet source = sheet_at(from, read, rows.from), target = sheet_at(to, written, rows.to);
+      plan_.interleaved ? mix_pixels(range, source, target, rows.count, int(to.size[kChannelAxis]))
+                        : mix_elements<Real>(range, source, target, rows.count);
     });
   }
 

@@ -92,7 +92,8 @@ class Windows {
 
 template <class Bits>
 void pick_all(const Bands (&bands)[kMaxRank], const Image& source, const Image& target,
-              const int64_t* offsets) {
+              const int64_t* const (&along)[kMaxRank]) {
+  const int64_t *offsets = along[0], *row_offsets = along[1], *slice_offsets = along[2];
   const int64_t depth = target.channel_stride == 1 ? target.channels : 1;
   const int64_t planes = target.channels / depth, width = target.size[0];
   const int64_t height = target.size[1], slices = target.size[2];
@@ -114,8 +115,7 @@ void pick_all(const Bands (&bands)[kMaxRank], const Image& source, const Image& 
     const Bits* previous = nullptr;
     for (int64_t row = begin; row < end; ++row) {
       const Bits* from = static_cast<const Bits*>(source.data) + item * source.batch_stride +
-                         plane * source.channel_stride + input_of(bands[2], z) * source.stride[2] +
-                         input_of(bands[1], y) * source.stride[1];
+                         plane * source.channel_stride + slice_offsets[z] + row_offsets[y];
       Bits* to = static_cast<Bits*>(target.data) + (row * width + x) * depth;
       if (is_long && (keeps_rows || from == previous)) {
         std::memcpy(to, keeps_rows ? from + x * depth : to - width * depth,
@@ -150,13 +150,17 @@ void resize_nearest(const Bands (&bands)[kMaxRank], const Image& source, const I
                           });
   }
   Temporaries temporaries(launch.scratch);
-  int64_t* offsets = temporaries.take<int64_t>(target.size[0]);
+  int64_t* offsets[kMaxRank];
+  for (int a = 0; a < kMaxRank; ++a) offsets[a] = temporaries.take<int64_t>(target.size[a]);
   if (!temporaries.enough()) return;
-  for (int64_t x = 0; x < target.size[0]; ++x) {
-    offsets[x] = input_of(bands[0], x) * source.stride[0];
+  for (int a = 0; a < kMaxRank; ++a) {
+    for (int64_t i = 0; i < target.size[a]; ++i) {
+      offsets[a][i] = input_of(bands[a], i) * source.stride[a];
+    }
   }
-  visit_bits(source.dtype,
-             [&]<class Bits>(Bits) { pick_all<Bits>(bands, source, target, offsets); });
+  visit_bits(source.dtype, [&]<class Bits>(Bits) {
+    pick_all<Bits>(bands, source, target, {offsets[0], offsets[1], offsets[2]});
+  });
 }
 
 }  // namespace stnkit

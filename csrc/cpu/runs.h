@@ -82,7 +82,20 @@ STN_INLINE V part_of(WordsOf<V> words, int k) {
 template <class V, int N, class AddressOf>
 STN_INLINE void load_runs(AddressOf address_of, V (&run)[N]) {
   using E = std::remove_cvref_t<decltype(*address_of(0))>;
-  if constexpr (sizeof(ScalarOf<V>) == 8) {
+  constexpr int L = kLanes<V>;
+  if constexpr (std::is_same_v<E, double> && N > 1) {
+    STN_UNROLL
+    for (int k = 0; k < N; k += 2) {
+      V pairs[2];
+      STN_UNROLL
+      for (int j = 0; j < 2; ++j) {
+        pairs[j] = bits_as<V>(join_quads<2 * L>(
+            [&](int i) STN_LAMBDA { return load_bits<Short<float>>(address_of(i / 2 + j) + k); }));
+      }
+      run[k] = shuffle<L>(pairs[0], pairs[1], [](int i) { return (i & ~1) + (i & 1) * L; });
+      run[k + 1] = shuffle<L>(pairs[0], pairs[1], [](int i) { return (i | 1) + (i & 1) * L; });
+    }
+  } else if constexpr (sizeof(ScalarOf<V>) == 8) {
     STN_UNROLL
     for (int k = 0; k < N; ++k) {
       run[k] = each_lane<V>([&](int i) STN_LAMBDA { return load<double>(address_of(i) + k); });

@@ -15,6 +15,9 @@ void locate_by_matrix(const Space<Real, D>& space, const Theta& theta, const Pat
                       int first_group, PatchPoints<Real>& position_px) {
   const auto matrix = load_theta<ScalarOf<Real>, D>(theta, patch.item);
   auto source = MatrixSource<ScalarOf<Real>, D>::of(space.geometry, matrix);
+  for (int a = 0; D > 1 && a < D; ++a) {
+    position_px.per_row[a] = source.input_from_output.entry[a][1];
+  }
   // A copy, which the stores cannot be thought to change.
   auto geometry = space.geometry;
   const auto locate = [&](int group, const PerAxis<Real, D>& output_px) STN_LAMBDA {
@@ -33,6 +36,14 @@ template <class Real, int D>
 void locate_by_grid(const Space<Real, D>& space, const Image& grid, const Patch& patch,
                     PatchPoints<Real>& points) {
   read_patch<Real>(grid, patch, 0, D, points.sheet());
+  // The next patch's coordinates usually follow at once.
+  if (int64_t stride; has_even_stride(grid, stride) && stride == D) {
+    const int64_t next = (patch.item + (patch.stacked ? patch.rows : 0)) * grid.batch_stride +
+                         (patch.stacked ? 0 : (patch.first + patch.length) * D);
+    const int64_t bytes = size_of(grid.dtype);
+    points.upcoming = {static_cast<const std::byte*>(grid.data), next * bytes,
+                       D * kLanes<Real> * bytes};
+  }
   // Spare lanes repeat a point, so that they keep an interior group interior.
   set_spare_lanes(patch, D, points, [](Real last) { return broadcast<Real>(last[0]); });
   const auto geometry = space.geometry;
@@ -80,22 +91,33 @@ struct Placement {
     table.fill_weight[group] =
         stencil.undefined() ? broadcast<Real>(undefined_fill_weight) : fill_weight;
     table.region[group] = Lanes<Real>::all(high < 0) ? Region::outside : Region::edge;
+    if constexpr (T == 1) {
+      // A lone tap has no pattern to break, however its rule moved it.
+      table.first[group] = high;
+      if (Lanes<Real>::all(high >= 0) && !geometry.is_derivative) {
+        table.region[group] = Region::interior;
+      }
+    }
   }
 
   STN_APART void place_edges(const PatchPoints<Real>& position_px, const int* groups, int count,
                              TapTable<Real>& table, Bounds& bounds) const {
     const auto copy = geometry;
     const Placement local{copy, stride, has_fill, undefined_fill_weight};
-    for (int i = 0; i < count; ++i) local.place_edge(position_px, groups[i], table, bounds);
+    Bounds held = bounds;
+    for (int i = 0; i < count; ++i) local.place_edge(position_px, groups[i], table, held);
+    bounds = {held.low, held.high};
   }
 
   void place(const PatchPoints<Real>& position_px, int groups, TapTable<Real>& table) const {
+    Stream upcoming = position_px.upcoming;
     // Copies, which the stores to the table cannot be thought to change.
     const auto local = geometry;
     const auto step = stride;
     Bounds firsts;
     int edges[kPatchGroups<Real>], edge_count = 0;
     for (int group = 0; group < groups; ++group) {
+      upcoming.fetch();
       const auto position = position_px.template get<D>(group);
       if (!Stencil::is_plain(local, position)) {
         edges[edge_count++] = group;
@@ -208,6 +230,12 @@ void Sampler<Real>::locate(const Patch& patch, PatchPoints<Real>& position_px) c
 template <class Real>
 void Sampler<Real>::place(const PatchPoints<Real>& position_px, int groups,
                           TapTable<Real>& table) const {
+  constexpr Scalar kRowsAhead = 8, kFarthest = 256;
+  table.ahead = pattern_.offset[pattern_.taps - 1];
+  for (int a = 0; a < sampling_.rank; ++a) {
+    const Scalar pixels = kRowsAhead * position_px.per_row[a];
+    if (std::abs(pixels) < kFarthest) table.ahead += int64_t(pixels) * stride_[a];
+  }
   visit_space(space_, [&]<int D>(const Space<Real, D>& space) {
     visit_filter(sampling_.options.filter, [&]<class Kernel>(Kernel) {
       Placement<Kernel, Real, D>{space.geometry, stride_, sampling_.fill.data != nullptr,

@@ -2,7 +2,7 @@
 // Nothing is shared, and every pixel gets its terms in an order fixed by the points alone, so the
 // result is the same on any number of threads. A block of channels is summed in a buffer that keeps
 // each pixel in whole vectors, whatever the gradient's layout and dtype. A lone channel, or points
-// too sparse to repay that, are summed one channel at a time, in place if the dtype allows.
+// too sparse to repay that, are summed in the gradient's layout, in place if the dtype allows.
 #include "cpu/scatter.h"
 
 #include "cpu/add_taps.h"
@@ -139,16 +139,21 @@ class Scatter {
 
   // `sums` has a row for each pixel of the slab, and a column for each channel.
   void add_by_channel(int64_t image, Extent slab, const Sheet& sums) const {
-    constexpr int64_t kChannels = kBlockElements / kPatchPoints;
+    const int64_t channels = upstream_.channels;
     for_each_patch(image, slab, [&](const Patch& patch, const SlabTaps<Real>& taps) {
-      alignas(Real) Scalar block[kChannels][kPatchPoints];
-      for (int64_t c = 0; c < upstream_.channels; ++c) {
-        if (c % kChannels == 0) {
-          read_patch<Real>(upstream_, patch, c, smaller(kChannels, upstream_.channels - c),
-                           {block, kSums, 1, kPatchPoints});
+      alignas(Real) Scalar block[kWidestBlock * kPatchPoints];
+      for (int64_t first = 0; first < channels; first += kWidestBlock) {
+        const int64_t count = smaller<int64_t>(kWidestBlock, channels - first);
+        Scalar* to = static_cast<Scalar*>(sums.at(0, first).data);
+        if (count == kWidestBlock && sums.column_stride == 1) {
+          read_patch<Real>(upstream_, patch, first, count, {block, kSums, kWidestBlock, 1});
+          taps.template add<kWidestBlock>(block, to, sums.row_stride);
+          continue;
         }
-        taps.template add<Scalar, 1>(block[c % kChannels], static_cast<Scalar*>(sums.at(0, c).data),
-                                     sums.row_stride);
+        read_patch<Real>(upstream_, patch, first, count, {block, kSums, 1, kPatchPoints});
+        for (int64_t c = 0; c < count; ++c, to += sums.column_stride) {
+          taps.template add<1>(block + c * kPatchPoints, to, sums.row_stride);
+        }
       }
     });
   }
@@ -156,7 +161,6 @@ class Scatter {
   void add_by_block(int64_t image, int64_t channel, int64_t channels, Extent slab,
                     Scalar* buffer) const {
     visit_constant<4, 8, kWidestBlock>(shares_.width, [&](auto width) {
-      using V = Vector<Scalar, std::min<int>(width, kLanes<Real>)>;
       alignas(Real) Scalar block[kPatchPoints * width];
       // Spare channels are summed and dropped, and must not be slow subnormal numbers.
       if (channels < width) {
@@ -164,9 +168,7 @@ class Scatter {
       }
       for_each_patch(image, slab, [&](const Patch& patch, const SlabTaps<Real>& taps) {
         read_patch<Real>(upstream_, patch, channel, channels, {block, kSums, width, 1, true});
-        constexpr int64_t kVectors = width / kLanes<V>;
-        taps.template add<V, kVectors>(reinterpret_cast<const V*>(block),
-                                       reinterpret_cast<V*>(buffer), Constant<kVectors>{});
+        taps.template add<width>(block, buffer, width);
       });
     });
   }

@@ -41,6 +41,9 @@ template <class Real>
 struct TapTable {
   Extent extent;  // of the taps that are on the image; its size is negative if none is
   bool all_interior;
+  // From a point's first tap to a pixel that a later patch is likely to want. Asking for that early
+  // hides the latency of images too large to preload.
+  int64_t ahead;
   Region region[kPatchGroups<Real>];
   // Interior groups have only `first`. Edge groups have `offset`, which is negative outside.
   IntegersOf<Real> first[kPatchGroups<Real>];

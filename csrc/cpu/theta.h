@@ -12,16 +12,25 @@ inline int64_t theta_offset(const Theta& theta, int64_t item, int row, int colum
   return item * theta.batch_stride + row * theta.row_stride + column * theta.column_stride;
 }
 
-template <class Scalar, int D>
-Matrix<Scalar, D> load_theta(const Theta& theta, int64_t item) {
-  Matrix<Scalar, D> matrix{};
+template <class Scalar>
+STN_APART void read_theta(const Theta& theta, int64_t item, int rank,
+                          Scalar (&entry)[kMaxRank + 1][kMaxRank + 1]) {
   visit_element<Scalar>(theta.dtype, [&]<class E>(E) {
-    matrix = matrix.load(theta.projective, [&](int row, int column) {
-      return load<Scalar>(static_cast<const E*>(theta.data) +
-                          theta_offset(theta, item, row, column));
-    });
+    for (int row = 0; row < rank + theta.projective; ++row) {
+      const E* from = static_cast<const E*>(theta.data) + theta_offset(theta, item, row, 0);
+      for (int column = 0; column <= rank; ++column, from += theta.column_stride) {
+        entry[row][column] = load<Scalar>(from);
+      }
+    }
   });
-  return matrix;
+}
+
+template <class Scalar, int D>
+STN_INLINE Matrix<Scalar, D> load_theta(const Theta& theta, int64_t item) {
+  Scalar entry[kMaxRank + 1][kMaxRank + 1];
+  read_theta(theta, item, D, entry);
+  return Matrix<Scalar, D>::load(theta.projective,
+                                 [&](int row, int column) { return entry[row][column]; });
 }
 
 // A lane sums only its share of one patch. From there on the sum is in double.

@@ -70,6 +70,12 @@ STN_INLINE T* in_register(T* pointer) {
   return pointer;
 }
 
+// Asks for the cache line `distance` elements on, where there need be no memory at all.
+template <class T>
+STN_INLINE void fetch_early(const T* from, int64_t distance) {
+  __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(from) + distance * sizeof(T)), 0, 2);
+}
+
 // The vector whose lane i is value_of(i).
 template <class V, class ValueOf>
 STN_INLINE V each_lane(ValueOf value_of) {

@@ -28,6 +28,7 @@ void round_to_even(auto) = delete;
 void all(auto) = delete;
 void widen(auto, auto&) = delete;
 void narrow(auto, auto) = delete;
+void store_bytes(auto, auto) = delete;
 void load_halves(auto, auto&) = delete;
 void store_halves(auto, auto) = delete;
 void gather_or_zero(auto, auto) = delete;
@@ -39,9 +40,10 @@ using Float4 = float __attribute__((vector_size(16)));
 
 STN_INLINE bool all(Int4 mask) { return _mm_movemask_ps(__m128(mask)) == 0xf; }
 
-// `narrow` takes values that are in range.
-STN_INLINE void narrow(Int4 x, uint8_t* to) {
-  const __m128i words = _mm_packs_epi32(__m128i(x), __m128i(x));
+// Rounds half to even, and saturates. NaN converts to the lowest integer, and so gives zero.
+STN_INLINE void store_bytes(Float4 x, uint8_t* to) {
+  const __m128i whole = _mm_cvtps_epi32(_mm_min_ps(_mm_set1_ps(255), x));
+  const __m128i words = _mm_packs_epi32(whole, whole);
   _mm_storeu_si32(to, _mm_packus_epi16(words, words));
 }
 #endif
@@ -93,9 +95,11 @@ STN_INLINE void widen(const uint16_t* from, Int4& x) {
 STN_INLINE void widen(const uint16_t* from, Int8& x) {
   x = Int8(_mm256_cvtepu16_epi32(load_16_bytes(from)));
 }
-STN_INLINE void narrow(Int8 x, uint8_t* to) {
-  _mm_storeu_si64(to, _mm_packus_epi16(to_words(x), to_words(x)));
+STN_INLINE void store_bytes(Float8 x, uint8_t* to) {
+  const __m128i words = to_words(Int8(_mm256_cvtps_epi32(_mm256_min_ps(_mm256_set1_ps(255), x))));
+  _mm_storeu_si64(to, _mm_packus_epi16(words, words));
 }
+// `narrow` takes values that are in range.
 STN_INLINE void narrow(Int4 x, uint16_t* to) {
   _mm_storeu_si64(to, _mm_packus_epi32(__m128i(x), __m128i(x)));
 }
@@ -154,8 +158,9 @@ STN_INLINE void widen(const uint8_t* from, Int16& x) {
 STN_INLINE void widen(const uint16_t* from, Int16& x) {
   x = Int16(_mm512_cvtepu16_epi32(load_32_bytes(from)));
 }
-STN_INLINE void narrow(Int16 x, uint8_t* to) {
-  store_16_bytes(to, _mm512_cvtepi32_epi8(__m512i(x)));
+STN_INLINE void store_bytes(Float16 x, uint8_t* to) {
+  const __m512 held = _mm512_min_ps(_mm512_max_ps(x, __m512{}), _mm512_set1_ps(255));
+  store_16_bytes(to, _mm512_cvtepi32_epi8(_mm512_cvtps_epi32(held)));
 }
 STN_INLINE void narrow(Int16 x, uint16_t* to) {
   store_32_bytes(to, _mm512_cvtepi32_epi16(__m512i(x)));
