@@ -57,8 +57,8 @@ def _load_cuda() -> Exception | None:
 
 def _refuse_cuda(*_: Any) -> NoReturn:
     raise RuntimeError(
-        f"A CUDA tensor needs stnkit's CUDA kernels, but {cuda_failure}. With nvcc on PATH, "
-        "rebuild by `STNKIT_CUDA=ON pip install --force-reinstall --no-deps .`"
+        f"A CUDA tensor needs stnkit's CUDA kernels, but {cuda_failure}. "
+        "Rebuild by `STNKIT_CUDA=ON pip install --force-reinstall --no-deps .`"
     ) from cuda_failure
 
 
