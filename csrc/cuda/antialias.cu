@@ -11,26 +11,49 @@ constexpr int kSlab = 32;  // channels to a block
 template <class Real>
 struct Totals {
   Real of_channel[kGroup], weight, fill_weight;
+
+  template <int kChannels>
+  STN_DEVICE void add(Real tap, const Real (&values)[kChannels][kStrip], int column) {
+    // A NaN beside the footprint must not leak into it.
+    if (tap == 0) return;
+    STN_UNROLL
+    for (int c = 0; c < kChannels; ++c) of_channel[c] += tap * values[c][column];
+  }
 };
+
+template <class Profile, class ForEachRow>
+STN_DEVICE void add_separable(Profile profile, const TapBox<float, 2>& box,
+                              const float (&along_x)[kStrip], ForEachRow for_each_row,
+                              Totals<float>& totals) {
+  const auto across =
+      per_axis<kStrip>([&](int i) { return profile.value(box.to_filter[0][0] * along_x[i]); });
+  const float of_row = across[0] + across[1] + across[2] + across[3];
+  for_each_row([&](const auto& distance, const auto& values) {
+    const float down = profile.value(box.to_filter[1][1] * distance[1]);
+    totals.weight += down * of_row;
+    STN_UNROLL
+    for (int i = 0; i < kStrip; ++i) totals.add(down * across[i], values, i);
+  });
+}
 
 // Every thread of the team gets the result.
 template <class Profile, class Real, int D, class Reader>
 STN_DEVICE Totals<Real> add_up(const BoxCall<Profile, Real, D>& call, const Reader& reader,
                                const TapBox<Real, D>& shared_box, const Planes<Real, D>& planes) {
   Totals<Real> totals{};
-  auto& [sums, weight, fill_weight] = totals;
+  const bool separable = reader.is_separable();
   reader.for_each_piece(planes, [&](const auto& along_x, auto reads_fill, auto for_each_row) {
     const TapBox<Real, D> box = shared_box;
+    if constexpr (Reader::kClear) {
+      if (separable) return add_separable(call.profile, box, along_x, for_each_row, totals);
+    }
     Real of_column[kStrip] = {};
     for_each_row([&](const auto& distance, const auto& values) {
       STN_UNROLL
       for (int i = 0; i < kStrip; ++i) {
         const Real tap = call.weight(box, distance, along_x[i]);
         (Reader::kClear ? totals.weight : of_column[i]) += tap;
-        // A NaN beside the footprint must not leak into it.
-        if (tap == 0) continue;
-        STN_UNROLL
-        for (int c = 0; c < kGroup; ++c) totals.of_channel[c] += tap * values[c][i];
+        totals.add(tap, values, i);
       }
     });
     STN_UNROLL
@@ -39,6 +62,7 @@ STN_DEVICE Totals<Real> add_up(const BoxCall<Profile, Real, D>& call, const Read
       if (reads_fill(i)) totals.fill_weight += of_column[i];
     }
   });
+  auto& [sums, weight, fill_weight] = totals;
   reader.team.sum(weight, sums[0], sums[1], sums[2], sums[3]);
   if (!Reader::kClear && call.fill.data) reader.team.sum(fill_weight);
   return totals;

@@ -37,14 +37,13 @@ STN_DEVICE Answer<Real, D> differentiate(const Survey<Profile, Real, D>& call, c
                                          const Planes<Real, D>& planes) {
   const Profile profile = call.profile;
   const auto upstream = per_axis<kGroup>([&](int c) { return question.upstream[c]; });
-  const auto mix = [&](const auto& values, int i) {
+  const auto mix = [&]<int kChannels>(const Real(&values)[kChannels][kStrip], int i) {
     Real total = upstream[0] * values[0][i];
     STN_UNROLL
-    for (int c = 1; c < kGroup; ++c) total += upstream[c] * values[c][i];
+    for (int c = 1; c < kChannels; ++c) total += upstream[c] * values[c][i];
     return total;
   };
-  // A warp that went both ways would take longer than on the slower alone.
-  const bool separable = Reader::kClear && __all_sync(kWholeWarp, question.box.is_separable());
+  const bool separable = reader.is_separable();
   MeanGradient<Real, D> mean{};
   reader.for_each_piece(planes, [&](const auto& along_x, auto reads_fill, auto for_each_row) {
     const TapBox<Real, D> box = question.box;

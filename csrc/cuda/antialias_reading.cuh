@@ -43,15 +43,19 @@ struct alignas(8) ClearBox {
   }
 };
 
-template <class T>
-STN_DEVICE void read_four(const T* from, float* values) {
-  using Words = std::conditional_t<sizeof(T) == 4, uint4,
-                                   std::conditional_t<sizeof(T) == 2, uint2, uint32_t>>;
-  const Words words = __ldg(reinterpret_cast<const Words*>(from));
+template <class T, class Words>
+STN_DEVICE void unpack_four(const Words& words, float* values) {
   STN_UNROLL
   for (int i = 0; i < sizeof(T); ++i) {
     unpack_word<T>(reinterpret_cast<const uint32_t*>(&words)[i], values + i * 4 / sizeof(T));
   }
+}
+
+template <class T>
+STN_DEVICE void read_four(const T* from, float* values) {
+  using Words = std::conditional_t<sizeof(T) == 4, uint4,
+                                   std::conditional_t<sizeof(T) == 2, uint2, uint32_t>>;
+  unpack_four<T>(__ldg(reinterpret_cast<const Words*>(from)), values);
 }
 
 // A group of channels of one image.
@@ -106,7 +110,11 @@ struct Planes {
 
   template <class Visit>
   STN_DEVICE void visit_narrow(Visit visit) const {
-    if (image.dtype == Dtype::float32) return visit(float{});
+    image.dtype == Dtype::float32 ? visit(float{}) : visit_small(visit);
+  }
+
+  template <class Visit>
+  STN_DEVICE void visit_small(Visit visit) const {
     if (image.dtype == Dtype::bfloat16) return visit(__nv_bfloat16{});
     if (image.dtype == Dtype::float16) return visit(__half{});
     visit(uint8_t{});
@@ -138,6 +146,8 @@ struct AnyReader {
   BoxWalk<Real, D> walk;
   Team team;
   bool takes_part;  // otherwise the point is not for this reader, which only keeps its warp company
+
+  STN_DEVICE bool is_separable() const { return false; }
 
   template <class Visit>
   STN_DEVICE void for_each_piece(const Planes<Real, D>& planes, Visit visit) const {
@@ -180,33 +190,70 @@ struct ClearReader {
       const float distance = box.start[0] + (clear.x_step > 0 ? column : last - column);
       distances[i] = column >= 0 && column <= last ? distance : kNoTap;
     }
-    const int step = clear.y_step * planes.image.stride[1];
     visit(
         distances, [](int) { return false; },
         [&](auto visit_row) {
-          const auto walk = [&](auto read) {
-            float upper[kGroup][kStrip] = {}, lower[kGroup][kStrip] = {};
-            const float start = box.start[1], rows = box.count[1], apart = float(layers);
-            int offset = clear.offset + strip * kStrip + layer * step;
-            _Pragma("unroll 1") for (float row = float(layer); row < rows; row += 2 * apart) {
-              const bool has_lower = row + apart < rows;
-              read(offset, upper);
-              if (has_lower) read(offset + layers * step, lower);
-              visit_row(PerAxis<float, 2>{0, start + row}, upper);
-              if (has_lower) visit_row(PerAxis<float, 2>{0, start + (row + apart)}, lower);
-              offset += 2 * layers * step;
-            }
-          };
-          if (planes.image.dtype == Dtype::float32) {
-            return walk(
-                [&](int at, auto& to) { planes.read_vectors<float>(at, planes.channels, to); });
+          if (planes.image.dtype != Dtype::float32) {
+            return walk<uint2, kGroup>(planes, strip, layer, layers, visit_row);
           }
-          walk([&](int at, auto& to) {
-            planes.visit_narrow([&]<class T>(T) {
-              if constexpr (sizeof(T) < 4) planes.read_vectors<T>(at, planes.channels, to);
-            });
-          });
+          // Colour images are common enough to be spared the fourth channel's arithmetic.
+          planes.channels == 3 ? walk<uint4, 3>(planes, strip, layer, layers, visit_row)
+                               : walk<uint4, kGroup>(planes, strip, layer, layers, visit_row);
         });
+  }
+
+  // Whether every box that the warp is on is. One that went both ways would gain nothing.
+  STN_DEVICE bool is_separable() const { return __all_sync(kWholeWarp, box.is_separable()); }
+
+ private:
+  // A row stays as raw words until its turn, since unpacking would wait for the load.
+  template <class Words, int kChannels, class Visit>
+  STN_DEVICE void walk(const Planes<float, 2>& planes, int strip, int layer, int layers,
+                       Visit visit_row) const {
+    constexpr bool kFloats = sizeof(Words) == 16;
+    const StripImage<float, 2>& image = planes.image;
+    const bool bytes = !kFloats && image.dtype == Dtype::uint8;
+    const int size = kFloats ? 4 : bytes ? 1 : 2, stride = clear.y_step * image.stride[1];
+    const int64_t step = int64_t(layers) * stride * size;
+    const char* next = static_cast<const char*>(image.data) +
+                       (planes.start + (clear.offset + strip * kStrip + layer * stride)) * size;
+    const auto load = [&](Words(&words)[kChannels]) {
+      // Hides the pointer's origin, from which the compiler would work out every address anew.
+      asm("" : "+l"(next));
+      STN_UNROLL
+      for (int c = 0; c < kChannels; ++c) {
+        const char* const from = c ? next + image.channel_bytes[c] : next;
+        if (kChannels == kGroup && c >= planes.channels) continue;
+        if (bytes) {
+          words[c].x = __ldg(reinterpret_cast<const uint32_t*>(from));
+        } else {
+          words[c] = __ldg(reinterpret_cast<const Words*>(from));
+        }
+      }
+      next += step;
+    };
+    const float start = box.start[1], rows = box.count[1], apart = float(layers);
+    const auto take_turn = [&](float row, Words(&words)[kChannels]) {
+      float values[kChannels][kStrip];
+      const auto unpack = [&]<class T>(T) {
+        if constexpr (kFloats == (sizeof(T) == 4)) {
+          STN_UNROLL
+          for (int c = 0; c < kChannels; ++c) unpack_four<T>(words[c], values[c]);
+        }
+      };
+      kFloats ? unpack(float{}) : planes.visit_small(unpack);
+      visit_row(PerAxis<float, 2>{0, start + row}, values);
+      if (row + 2 * apart < rows) load(words);
+    };
+
+    Words upper[kChannels] = {}, lower[kChannels] = {};
+    float row = float(layer);
+    if (row < rows) load(upper);
+    if (row + apart < rows) load(lower);
+    _Pragma("unroll 1") for (; row < rows; row += 2 * apart) {
+      take_turn(row, upper);
+      if (row + apart < rows) take_turn(row + apart, lower);
+    }
   }
 };
 

@@ -26,15 +26,15 @@ __device__ __noinline__ void add_repeatably(const RepeatableSums<Real>& sums, Pa
 
 template <class Real>
 STN_DEVICE void add_four(Real* to, const Real (&amounts)[4]) {
-#if __CUDA_ARCH__ >= 900
-  if constexpr (sizeof(Real) == 4) {
-    atomicAdd(reinterpret_cast<float4*>(to), {amounts[0], amounts[1], amounts[2], amounts[3]});
-    return;
-  }
-#endif
   STN_UNROLL
   for (int i = 0; i < 4; ++i) atomicAdd(to + i, amounts[i]);
 }
+
+#if __CUDA_ARCH__ >= 900
+STN_DEVICE void add_four(float* to, const float (&amounts)[4]) {
+  atomicAdd(reinterpret_cast<float4*>(to), {amounts[0], amounts[1], amounts[2], amounts[3]});
+}
+#endif
 
 // Adds one row of a strip, for a group of channels that starts at element `start`.
 template <class Profile, class Real, int D>
