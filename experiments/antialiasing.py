@@ -22,6 +22,7 @@ _PARTS = {
     "recovery": recovery.measure,
     "crops": crops.measure,
     "speed": timings.race,
+    "variants": timings.variants,
     "worst_cases": timings.worst_cases,
 }
 

@@ -121,7 +121,10 @@ def _run_task(task: Any, splits: Any, config: Any, device: torch.device) -> list
     _train(networks, batch, config)
     rows = []
     for split in ("validation", "test"):
-        held_out, wrong = getattr(splits, split).to(device), torch.zeros(len(networks), device=device)
+        held_out, wrong = (
+            getattr(splits, split).to(device),
+            torch.zeros(len(networks), device=device),
+        )
         for subjects in torch.arange(len(held_out), device=device).split(1000):
             canvases, labels = _examples(scene, held_out, subjects, generator)
             wrong += torch.stack([(net(canvases).argmax(1) != labels).sum() for net in networks])

@@ -59,6 +59,32 @@ def race(config: dict[str, Any], device: torch.device, _: Path) -> list[dict[str
     return [*rows, {"sampler": "memory floor", **{n: 1e6 * b / rate for n, b in moved.items()}}]
 
 
+def _variant(watch: Stopwatch, case: dict[str, Any], device: torch.device) -> dict[str, float]:
+    image = torch.rand(case["input"], device=device, dtype=getattr(torch, case["dtype"]))
+    if case["channels_last"]:
+        image = image.movedim(1, -1).contiguous().movedim(-1, 1)
+    size = tuple(case["output"])
+    sheared = torch.eye(3, 4, device=device).repeat(len(image), 1, 1) + 0.05
+    where = _rotations(len(image), device) if len(size) == 2 else sheared
+    options = {name: case[name] for name in ("mode", "padding_mode", "antialias")}
+    function: Function = partial(warp, size=size, **options)
+    if case["grid"]:
+        function, where = partial(grid_sample, **options), affine_grid(where, size)
+    torch.use_deterministic_algorithms(case["deterministic"])
+    times = _passes(watch, function, image, where)
+    torch.use_deterministic_algorithms(False)
+    return times
+
+
+def variants(config: dict[str, Any], device: torch.device, _: Path) -> list[dict[str, Any]]:
+    """Microseconds, for calls that each change something in a base call."""
+    watch = stopwatch_for(device, config["budget_s"])
+    return [
+        {"call": name, **_variant(watch, {**config["base"], **changes}, device)}
+        for name, changes in config["calls"].items()
+    ]
+
+
 def worst_cases(config: dict[str, Any], device: torch.device, _: Path) -> list[dict[str, Any]]:
     """Times as multiples of a 16x shrink's, which has the same padding and kind of coordinates."""
     watch = stopwatch_for(device, config["budget_s"])

@@ -1,5 +1,5 @@
 device: auto # cuda where there is one, else cpu
-parts: [quality, recovery, crops, speed, worst_cases]
+parts: [quality, recovery, crops, speed, variants, worst_cases]
 
 quality:
   side: 64 # of the output
@@ -53,6 +53,26 @@ speed:
   input: [64, 3, 1024, 1024]
   output: [224, 224]
   budget_s: 0.05
+
+variants:
+  base:
+    {input: "${speed.input}", output: "${speed.output}", dtype: float32, channels_last: false,
+     grid: false, mode: bilinear, padding_mode: zeros, antialias: true, deterministic: false}
+  calls:
+    border: {padding_mode: border}
+    bfloat16: {dtype: bfloat16}
+    channels-last: {channels_last: true}
+    unaligned: {input: [64, 3, 1023, 1021]}
+    bicubic: {mode: bicubic}
+    deterministic: {deterministic: true}
+    grid: {grid: true}
+    grid, deterministic: {grid: true, deterministic: true}
+    volume: {input: [2, 1, 192, 192, 192], output: [64, 64, 64]}
+    digits: {input: [256, 1, 42, 42], output: [28, 28]}
+    digits, plain: {input: [256, 1, 42, 42], output: [28, 28], antialias: false}
+    same size: {input: [128, 3, 224, 224]}
+    same size, plain: {input: [128, 3, 224, 224], antialias: false}
+  budget_s: 0.01
 
 worst_cases:
   batch: 32
