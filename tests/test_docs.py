@@ -25,6 +25,7 @@ def test_docstrings(module):
     [
         ("README.md", "small", (8, 3, 32, 32)),
         ("docs/operators.md", "crops", (1000, 3, 8, 32)),
+        ("docs/antialiasing.md", "stripes", (1, 1, 255, 255)),
         ("docs/data.md", "images", (32, 1, 40, 40)),
     ],
 )

@@ -1,6 +1,7 @@
 """Brings grids, matrices and indices to the batched shapes that the kernels take."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -60,18 +61,21 @@ def with_output_batch(
     return common_batch(name, coordinates, "index", index.shape[0], True)
 
 
+def is_point_list(points: Sequence[int], rank: int) -> bool:
+    """Also for one laid out as a row or a column, which is how torch's `grid_sample` takes it."""
+    return len(points) != rank or (rank > 1 and sum(1 for length in points if length != 1) < 2)
+
+
 def require_image_shaped(grid: Tensor, coordinates: str, antialias: bool = False) -> None:
-    if grid.dim() == grid.shape[-1] + 2:
-        return
-    if coordinates == "displacement":
+    points, rank = grid.shape[1:-1], grid.shape[-1]
+    if coordinates == "displacement" and len(points) != rank:
         raise ValueError(
-            f"coordinates='displacement' needs a grid with {grid.shape[-1]} spatial axes, "
-            f"got {tuple(grid.shape[1:-1])}"
+            f"coordinates='displacement' needs a grid with {rank} spatial axes, got {tuple(points)}"
         )
-    if antialias:
+    if antialias and is_point_list(points, rank):
         raise ValueError(
-            f"antialias=True needs a grid with {grid.shape[-1]} spatial axes, since a list of "
-            f"points has no neighbours to take footprints from, got {tuple(grid.shape[1:-1])}"
+            f"antialias=True needs a grid with {rank} spatial axes that is more than one line, "
+            f"since a list of points has no neighbours to take footprints from, got {tuple(points)}"
         )
 
 

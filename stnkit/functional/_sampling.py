@@ -49,7 +49,7 @@ def grid_sample(
         coordinates: `normalized` (-1 to 1), `pixel`, or `displacement` (pixels, added to the
             output's position).
         antialias: Filter each output over the input that it covers, as its neighbours in the
-            grid show, wherever the grid shrinks the image. The grid needs D spatial axes.
+            grid show, wherever the grid shrinks the image. A list of points is refused.
 
     Returns:
         (N, C, *points), in the dtype and memory format of `input`.

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from stnkit.functional._arguments import FillLike, spatial_size
+from stnkit.functional._batching import is_point_list
 from stnkit.nn.layers import AffineGrid, GridSampler, Warp
 from stnkit.nn.parameterization import Parameterization
 from stnkit.nn.transforms import Transform
@@ -20,7 +21,7 @@ class SpatialTransformer(nn.Module):
         size: The spatial size of the output.
         mode: As in `grid_sample`, like `padding_mode`, `align_corners` and `fill`.
         antialias: Filter where the warp shrinks the image, as in `grid_sample`. By default it
-            does, unless `mode` is nearest.
+            does, unless `mode` is nearest or the output is a single line.
         fused: Apply a matrix with `Warp`, which stores no grid. If false, compose `AffineGrid`
             and `GridSampler`. The values and the state dict are the same either way.
 
@@ -66,7 +67,7 @@ class SpatialTransformer(nn.Module):
         self.fused = fused
         self.num_localizer_outputs = transform.num_parameters
         if antialias is None:
-            antialias = mode != "nearest"
+            antialias = mode != "nearest" and not is_point_list(self.size, transform.rank)
         if fused:
             self.warp = Warp(
                 size, mode, padding_mode, align_corners, fill=fill, antialias=antialias

@@ -227,6 +227,8 @@ def _antialiased(rng):
         mode = mode or rng.choice(("bilinear", "bilinear", "bicubic"))
         case = _draw(rng, op, rank, mode=mode, **{"channels": rng.choice((1, 3, 4, 6)), **fixed})
         input_size, size = sizes or rng.choice(_SHRUNK[rank])
+        if op == "grid_sample":  # which takes a single line for a list of points
+            size = tuple(max(length, 2) for length in size)
         return case.but(shape=(*case.shape[:2], *input_size), size=size).with_options(**_FILTERED)
 
     product, few = itertools.product, ((10, 12), (5, 4))

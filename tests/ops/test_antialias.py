@@ -185,7 +185,7 @@ def test_a_jump_in_the_grid_blurs_nothing(seam, device):
     assert_same(ours, plain, 1e-6)
 
 
-@pytest.mark.parametrize("shape", [(2, 9, 2), (2, 3, 3, 3, 2)], ids=str)
+@pytest.mark.parametrize("shape", [(2, 9, 2), (2, 3, 3, 3, 2), (2, 1, 9, 2), (2, 9, 1, 2)], ids=str)
 def test_a_point_list_is_refused(shape):
     with pytest.raises(ValueError, match=r"antialias=True .* 2 spatial axes.* neighbours"):
         grid_sample(torch.zeros(2, 1, 4, 4), torch.zeros(shape), antialias=True)
