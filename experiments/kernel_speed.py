@@ -31,7 +31,13 @@ from speed.sweep import draw_sweep
 from speed.timing import stopwatch_for
 from speed.workload import PASSES, Workload, from_config, select
 
-_MODULE_OF_PEER = {"cvcuda": "cvcuda", "opencv": "cv2", "opencv_into": "cv2", "pillow": "PIL"}
+_MODULE_OF_PEER = {
+    "cvcuda": "cvcuda",
+    "cvcuda_pillow": "cvcuda",
+    "opencv": "cv2",
+    "opencv_into": "cv2",
+    "pillow": "PIL",
+}
 
 
 def _workloads(config: Any, device: torch.device) -> list[Workload]:

@@ -17,8 +17,8 @@ seed: 0
 batch_divisor: 1 # shrinks every batch, for a quick look on a small machine
 
 passes: [forward, coordinates, everything, second_order] # a workload runs those that it has
-# Any of torch, compile, cvcuda, opencv, pillow, and opencv_into, which is OpenCV writing into an
-# existing output and so spared the page faults that the others pay.
+# Any of torch, compile, cvcuda, cvcuda_pillow (its other antialiased resize), opencv, pillow, and
+# opencv_into, which is OpenCV writing into an existing output and so spared its page faults.
 peers: [torch]
 
 budget_s: 0.03 # per measurement; slow calls are still repeated a few times

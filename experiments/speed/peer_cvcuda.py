@@ -89,9 +89,25 @@ def _resize(
     )
 
 
-def trial(workload: Workload, data: Data, pass_name: str) -> Trial:
+def _pillow_resize(
+    cvcuda: Any, workload: Workload, _: Tensor, source: Tensor, output: Tensor, filter: Any
+) -> Callable[..., Any]:
+    layout = _FORMATS.get(source.dtype, {}).get(source.shape[-1])
+    if workload.rank != 2 or not workload.antialias or layout is None:
+        raise Unsupported("only antialiased images of 1, 3 or 4 channels")
+    return partial(
+        cvcuda.pillowresize_into,
+        *(cvcuda.as_tensor(_ready(tensor), "NHWC") for tensor in (output, source)),
+        getattr(cvcuda.Format, layout),
+        filter,
+    )
+
+
+def trial(workload: Workload, data: Data, pass_name: str, like_pillow: bool = False) -> Trial:
     require_plain_forward(data, pass_name, None if workload.op == "resize" else range(1, 5))
     builders = {"warp": _warp, "sample": _remap, "resize": _resize}
+    if like_pillow:
+        builders = {"resize": _pillow_resize}
     if not data.image.is_cuda or workload.op not in builders or workload.mode not in _FILTERS:
         raise Unsupported("no such operator or filter on this device")
     cvcuda = import_module("cvcuda")

@@ -18,6 +18,7 @@ PEERS: dict[str, Builder] = {
     "torch": peer_torch.eager_trial,
     "compile": peer_torch.compiled_trial,
     "cvcuda": peer_cvcuda.trial,
+    "cvcuda_pillow": partial(peer_cvcuda.trial, like_pillow=True),
     "opencv": peer_opencv.trial,
     "opencv_into": partial(peer_opencv.trial, reuses_output=True),
     "pillow": peer_pillow.trial,

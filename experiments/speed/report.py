@@ -70,7 +70,7 @@ def _losses(record: Record, tiny: bool) -> list[str]:
     cases, rows = record.sweep_losses(tiny)
     if not cases:
         return []
-    kind = f"{'under' if tiny else 'at least'} {TINY_FORWARD_US} µs"
+    kind = f"tiny cases, whose forward pass takes torch under {TINY_FORWARD_US} µs on a CPU"
     cells = [
         {
             "workload": row.workload.name,
@@ -82,9 +82,9 @@ def _losses(record: Record, tiny: bool) -> list[str]:
         for row in rows
     ]
     return [
-        f"## The sweep's {'tiny' if tiny else 'other'} cases",
-        f"torch's forward pass takes {kind} in {cases} cases. Over 10% slower than torch in some "
-        f"pass: {len({row.workload for row in rows})}.",
+        f"## The sweep's {kind if tiny else 'losses'}",
+        f"Of {cases} cases, {len({row.workload for row in rows})} are over 10% slower than torch "
+        "in some pass.",
         *([markdown_table(cells)] if cells else []),
     ]
 

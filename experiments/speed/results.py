@@ -37,7 +37,9 @@ class Row:
         return found.wall_us if self.workload.group == "tiny" else found.device_us
 
     def is_tiny(self) -> bool:
-        return (self.measurements["torch"].wall_us or 0) < TINY_FORWARD_US
+        """Never on a GPU, whose device time leaves the host's out."""
+        torch = self.measurements["torch"]
+        return torch.peak_bytes is None and (torch.wall_us or 0) < TINY_FORWARD_US
 
     def best_peer(self) -> str | None:
         times = {name: self.time_us(name) for name in self.measurements if name not in OURS}
