@@ -6,6 +6,7 @@ a subcommand to run.
 """
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 
@@ -21,6 +22,8 @@ _COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> None:
     """Run the subcommand that `argv` names; by default, the process's own arguments."""
     arguments = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name need not fit the locale.
     parser = argparse.ArgumentParser(
         prog="stnkit",
         description="Spatial transformers on fast CUDA and CPU kernels.",

@@ -1,3 +1,4 @@
+import io
 import subprocess
 import sys
 import tomllib
@@ -44,3 +45,9 @@ def test_the_library_predict_and_help_load_only_what_they_need():
 def test_info_names_the_versions(cli, capsys):
     cli("info")
     assert torch.__version__.partition("+")[0] in capsys.readouterr().out
+
+
+def test_a_name_outside_the_locale_is_printed(cli, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    cli("train", "data.root=données", "--cfg", "job")
+    assert rb"root: donn\xe9es" in sys.stdout.buffer.getvalue()
