@@ -33,6 +33,7 @@ _SCHEDULES = [
     Case("grid_sample", (1, 40, 50, 60), (70, 41), dtype=torch.bfloat16, layout="channels_last"),
     Case("grid_sample", (3, 24, 40, 50), (21, 33), index=(2, 0, 2, 2, 0, 2), dtype=_FLOAT),
     Case("grid_sample", (1, 5, 400, 500), (900, 4), motion="random", dtype=torch.float16),
+    Case("grid_sample", (1, 1, 150, 170), (260, 230), motion="random", dtype=_FLOAT),
     Case("grid_sample", (2000, 1, 6, 5), (2, 3), motion="random", dtype=_FLOAT),
     Case("grid_sample", (700, 4, 5, 6), (6, 6), dtype=torch.float16, layout="channels_last"),
     Case("warp", (900, 5, 1, 1), (1, 1), dtype=_FLOAT),

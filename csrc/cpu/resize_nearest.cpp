@@ -105,7 +105,10 @@ void pick_all(const Bands (&bands)[kMaxRank], const Image& source, const Image& 
   const bool keeps_rows = is_identity(bands[0]) && source.stride[0] == depth &&
                           (depth == 1 || source.channel_stride == 1);
   const Windows<Vector<int32_t>> windows(source, target, offsets);
-  for_each_task(workers_for(0.5 * target.elements()), tasks, [&](int, int64_t task) {
+  // Pixels that are far apart each cost a cache line, and a short row costs more than its pixels.
+  const double bytes_read = depth > 1 ? 0 : smaller(bands[0].rate() * sizeof(Bits), 64.0);
+  const double cycles = target.elements() * (0.5 + bytes_read / 16) + 20.0 * rows;
+  for_each_task(workers_for(cycles), tasks, [&](int, int64_t task) {
     const int64_t x = task % pieces * piece, count = smaller(piece, width - x);
     const int64_t begin = task / pieces * rows_per_task, end = smaller(begin + rows_per_task, rows);
     int64_t y = begin % height, z = begin / height % slices;

@@ -9,7 +9,8 @@ namespace {
 
 constexpr int64_t kBufferElements = 64 << 10;
 constexpr int64_t kStripElements = 4 << 10;
-constexpr double kCyclesPerTile = 4e5;  // small enough for one image to occupy many threads
+// Small enough for one image to occupy many threads, and for a small job to occupy a few.
+constexpr double kMostCyclesPerTile = 4e5, kFewestCyclesPerTile = 6e4, kFewestTiles = 6;
 
 // Rough costs, in cycles.
 constexpr double kPerTap = 0.6, kPerFetch = 2, kPerStore = 1, kPerTransposed = 3;  // each vector
@@ -89,6 +90,7 @@ struct Planner {
   }
 
   Extents choose_tile(Extents tile, bool buffers_ends) const {
+    const double total = estimate(tile, buffers_ends).cycles;
     // Where outputs are far apart, a tile of one column reads nothing between them.
     if (!bands[0].transposed && bands[0].rate() > 2 * taps_of(0)) {
       Extents column = tile;
@@ -97,8 +99,10 @@ struct Planner {
         tile = column;
       }
     }
+    const double most_cycles =
+        clamp(total / kFewestTiles, kFewestCyclesPerTile, kMostCyclesPerTile);
     for (Estimate now = estimate(tile, buffers_ends);
-         now.buffer > kBufferElements || now.cycles > kCyclesPerTile;) {
+         now.buffer > kBufferElements || now.cycles > most_cycles;) {
       Extents best_tile = tile;
       Estimate best;
       double least = INFINITY;

@@ -63,9 +63,7 @@ class Scatter {
                 sampling.options.source == Source::matrix,
                 items_.one_each() ? kStackElements / (grad_input.pixels() * shares_.width) : 1),
         workers_(workers_for(shares_.cycles(grad_input))) {
-    const int64_t pixels = grad_input.pixels();
-    slab_size_ = divide_up(pixels, tiling_.stack() > 1 ? 1 : shares_.slabs(grad_input, workers_));
-    slabs_ = divide_up(pixels, slab_size_);
+    cut_into(tiling_.stack() > 1 ? 1 : shares_.slabs(grad_input, workers_));
     const int64_t sums = tiling_.stack() * slab_size_ * shares_.width;
     buffer_size_ = shares_.in_place ? 0 : round_up<int64_t>(sums, kWidestBlock);
     buffers_ = temporaries.take<Scalar>(workers_ * buffer_size_);
@@ -80,6 +78,8 @@ class Scatter {
         place(tiling_[task], table);
         extents_[task] = table.extent;
       });
+      if (shares_.in_place && is_scattered())
+        cut_into(divide_up<int64_t>(workers_, grad_input_.batch));
     }
     const int64_t stacks = divide_up<int64_t>(grad_input_.batch, tiling_.stack());
     for_each_task(workers_, stacks * shares_.blocks * slabs_, [&](int worker, int64_t task) {
@@ -93,6 +93,17 @@ class Scatter {
   }
 
  private:
+  void cut_into(int64_t slabs) {
+    slab_size_ = divide_up(grad_input_.pixels(), slabs);
+    slabs_ = divide_up(grad_input_.pixels(), slab_size_);
+  }
+
+  // Whether most patches reach most slabs, so that each further slab repeats the whole work.
+  bool is_scattered() const {
+    const auto is_wide = [&](Extent taps) { return 4 * taps.size() > 3 * grad_input_.pixels(); };
+    return 2 * std::count_if(extents_, extents_ + tiling_.size(), is_wide) > tiling_.size();
+  }
+
   void place(const Patch& patch, TapTable<Real>& table) const {
     PatchPoints<Real> position_px;
     sampler_.locate(patch, position_px);
