@@ -4,6 +4,7 @@ namespace stnkit {
 namespace {
 
 constexpr int kFewestPoints = 32;
+constexpr double kCyclesToLocate = 3;
 
 int capacity_for(int taps, int64_t buffered_channels) {
   int capacity = points_for_taps(taps);
@@ -65,8 +66,8 @@ Gather<Real>::Gather(const Sampling& sampling, const Image& input, const Image& 
       tiling_(points, capacity_for(sampler_.pattern().taps, across_channels_ ? input.channels : 1),
               kLanes<Real>, sampling.options.source == Source::matrix,
               may_stack ? most_stacked<Real>(sampling, input) : 1),
-      cycles_per_item_(double(points.pixels()) * sampler_.pattern().taps *
-                       (1 + 0.4 * input.channels)) {}
+      cycles_per_item_(points.pixels() *
+                       (kCyclesToLocate + sampler_.pattern().taps * (1 + 0.4 * input.channels))) {}
 
 template <class Real>
 Walk<Real> Gather<Real>::place(const Image& input, int64_t image, const Patch& patch,
