@@ -6,6 +6,10 @@ cells:
   - fast/*/*
   - fast/st_cnn_affine/*/1
   - fast/st_cnn_affine/*/2
+  # A milder reading of the P data: see the deviations.
+  - fast/fcn/p data.distortion.canvas_size=[42,42] model.hidden=[160,256,256]
+  - fast/cnn/p data.distortion.canvas_size=[42,42]
+  - fast/st_*/p data.distortion.canvas_size=[42,42]
 pictured: [fast/st_cnn_affine/r, fast/st_cnn_affine/rts, fast/st_cnn_projective/p,
   fast/st_cnn_thin_plate/e, fast/st_cnn_affine/cluttered, fast/parallel_thin_plate/addition]
 overrides: [] # for every run
