@@ -1,5 +1,6 @@
 # @package _global_
 # The schedule of Jaderberg et al. (2015), who give no momentum.
+matmul_precision: high
 optimizer:
   lr: 0.01
   momentum: 0.9

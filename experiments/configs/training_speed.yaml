@@ -9,7 +9,7 @@ steps:
   lightning_device_data: 400
   handwritten_graph: 1000
   stnkit_without_graph: 500
-  stnkit: 10000
+  stnkit: 20000
 warmup_steps: 30 # before the clock starts, for the plain-torch baselines only
 
 output_dir: outputs/training_speed/${now:%Y-%m-%d_%H-%M-%S}
