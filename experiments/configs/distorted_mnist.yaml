@@ -93,7 +93,12 @@ adjustments:
   fast/st_cnn*/cluttered: ["model.localizer_size=[30,30]", "model.localizer.hidden=[48]"]
 
 deviations:
-  - The last 5,000 training digits validate, so 55,000 train. The test uses the weights that validated best.
+  - The last 5,000 training digits validate, so 55,000 train. The weights that validate best are tested.
+  - The paper gives no canvas for R, P and E. Ours is 28x28, whose corners (P) or lattice (E) the noise moves.
+  - The paper's figures are means of three seeds. Ours are one seed, but for the fast ST-CNN affine row.
+  - Recipe paper adds momentum 0.9, which the paper does not give, and runs the localiser at a tenth of the rate.
+  - Its convolutions have 64 filters, pool in ceil mode, and multiply in TF32.
+  - Recipe fast keeps the data, the 400,000 parameters and each row's kind of network, and nothing else.
 
 hydra:
   run:

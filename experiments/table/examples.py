@@ -33,4 +33,4 @@ def show_examples(runs: Sequence[Run], folder: Path) -> None:
         panel.imshow(strip.permute(1, 2, 0))
         panel.set(xticks=[], yticks=[], frame_on=False)
         panel.set_ylabel(label, rotation=0, ha="right", va="center", fontsize="small")
-    figure.savefig(folder / "examples.png", dpi=100)
+    figure.savefig(folder / "examples.png", dpi=90, bbox_inches="tight")
