@@ -6,6 +6,8 @@ defaults:
   - override /model/transform: thin_plate_text
 
 model:
+  localizer_size: 0.3
   size: [32, 100]
+  antialias: false
 task:
   localizer_lr_scale: 0.1
