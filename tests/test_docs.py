@@ -34,3 +34,14 @@ def test_manual(page, name, shape):
     for example in re.findall(r"```python\n(.*?)```", (_ROOT / page).read_text(), re.DOTALL):
         exec(example, names)
     assert names[name].shape == shape
+
+
+def test_links_lead_to_pages_and_headings():
+    for page in [_ROOT / "README.md", *_ROOT.glob("docs/*.md")]:
+        for name, anchor in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name} links to {name}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+                assert anchor in anchors, f"{page.name} links to {name}#{anchor}"
