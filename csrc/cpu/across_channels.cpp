@@ -199,8 +199,10 @@ void AcrossChannels<Real>::gather(const Walk<Real>& walk, const Fill& fill, cons
 template <class Real>
 void AcrossChannels<Real>::correlate(const Walk<Real>& walk, const Image& upstream,
                                      PerTap<Real>& by_tap) {
-  visit_types<Real>(walk.input,
-                    [&]<class E, class V>(E, V) { correlate_as<V, E>(walk, upstream, by_tap); });
+  visit_types<Real>(walk.input, [&]<class E, class V>(E, V) {
+    // Bytes have no gradient.
+    if constexpr (sizeof(E) > 1) correlate_as<V, E>(walk, upstream, by_tap);
+  });
 }
 
 template struct AcrossChannels<Floats>;

@@ -320,11 +320,15 @@ void AcrossPoints<Real>::correlate(const Walk<Real>& walk, const Image& upstream
   const int groups = walk.patch.template groups<Real>();
   std::memset(by_tap, 0, groups * walk.pattern.taps * sizeof(Real));
   Real block[kChannels][kPatchGroups<Real>];
-  for_each_reader(walk, [&](auto reader, int64_t first) {
-    read_patch<Real>(upstream, walk.patch, first, reader.channels,
-                     {block, kDtypeOf<ScalarOf<Real>>, 1, kPatchPoints});
-    correlate_channels(reader, groups, block, by_tap);
-  });
+  for_each_reader(
+      walk, [&]<class E, int Run, int Taps>(TapReader<Real, E, Run, Taps> reader, int64_t first) {
+        // Bytes have no gradient, and a lone tap has no slope.
+        if constexpr (sizeof(E) > 1 && Taps != 1) {
+          read_patch<Real>(upstream, walk.patch, first, reader.channels,
+                           {block, kDtypeOf<ScalarOf<Real>>, 1, kPatchPoints});
+          correlate_channels(reader, groups, block, by_tap);
+        }
+      });
 }
 
 template struct AcrossPoints<Floats>;

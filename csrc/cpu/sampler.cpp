@@ -250,9 +250,11 @@ void Sampler<Real>::differentiate(PatchPoints<Real>& position_px, int groups,
                                   const PerTap<Real>& by_tap, const Real* by_fill) const {
   visit_space(space_, [&]<int D>(const Space<Real, D>& space) {
     visit_filter(sampling_.options.filter, [&]<class Kernel>(Kernel) {
-      Placement<Kernel, Real, D>{space.geometry, stride_, sampling_.fill.data != nullptr,
-                                 undefined_fill_weight_}
-          .differentiate(position_px, groups, by_tap, by_fill);
+      if constexpr (Kernel::taps > 1) {
+        Placement<Kernel, Real, D>{space.geometry, stride_, sampling_.fill.data != nullptr,
+                                   undefined_fill_weight_}
+            .differentiate(position_px, groups, by_tap, by_fill);
+      }
     });
   });
 }

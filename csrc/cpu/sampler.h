@@ -32,7 +32,8 @@ class Sampler {
   void place(const PatchPoints<Real>& position_px, int groups, TapTable<Real>& table) const;
 
   // Replaces each position by its gradient. `by_tap` is the gradient of each tap's weight, and
-  // `by_fill` that of the fill's weight, for each group, or null if that is zero.
+  // `by_fill` that of the fill's weight, for each group, or null if that is zero. Not for
+  // `nearest`, which has no slope.
   void differentiate(PatchPoints<Real>& position_px, int groups, const PerTap<Real>& by_tap,
                      const Real* by_fill) const;
 
