@@ -93,6 +93,10 @@ class Task(LightningModule):
         if total < 1:
             raise ValueError(f"trainer.max_steps must be at least 1 for the schedule, got {total}")
         optimizer = self.build_optimizer()
+        if self.trainer.gradient_clip_val:
+            # Under mixed precision a fused optimiser offers to unscale the gradients inside its
+            # step, which is too late to clip them, and Lightning then refuses to.
+            vars(optimizer)["_step_supports_amp_scaling"] = False
         scheduler = LambdaLR(optimizer, lambda step: self.rate_factor(step, total))
         return {
             "optimizer": optimizer,

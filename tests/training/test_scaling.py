@@ -136,6 +136,17 @@ def test_mixed_precision_follows_full_precision(train, curve, saved, device):
         assert {weight.dtype for weight in saved(folder)["state_dict"].values()} == {torch.float32}
 
 
+def test_gradients_are_clipped_under_mixed_precision(train, saved):
+    def weights(*overrides):
+        folder = train("optimizer=sgd", "trainer.precision=bf16-mixed", *overrides)
+        return saved(folder)["state_dict"]
+
+    free, slack = weights(), weights("+trainer.gradient_clip_val=1e9")
+    tight = weights("+trainer.gradient_clip_val=1e-3")
+    assert all(torch.equal(free[name], slack[name]) for name in free)
+    assert not all(torch.equal(free[name], tight[name]) for name in free)
+
+
 def test_a_compiled_run_equals_a_plain_one(train, curve, saved, monkeypatch, device):
     from torch._dynamo.utils import counters
 
