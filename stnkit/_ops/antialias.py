@@ -11,14 +11,10 @@ from torch import _C, Tensor
 from torch.autograd import forward_ad
 
 from stnkit import reference
-from stnkit._ops.library import FILTERS, PADDINGS, SOURCES, kernel
-from stnkit._ops.memory import launch
+from stnkit._ops.library import kernel
 from stnkit._ops.operator import Primitive, Tensors, stacked
 from stnkit._ops.sample import Sample, SampleBackward, _index_over_stack
-from stnkit._ops.sampling_options import Options, aligns_corners, is_matrix
-
-_antialias_into = kernel("antialias_into")
-_antialias_backward_into = kernel("antialias_backward_into")
+from stnkit._ops.sampling_options import Options, decode, is_matrix
 
 
 class OrderLimit(Primitive):
@@ -54,11 +50,8 @@ class OrderLimit(Primitive):
 
 def _composed(index: Tensor | None, size: Sequence[int], options: Options) -> Callable[..., Tensor]:
     """The operator in plain torch, as a function of input, coordinates and, if any, fill."""
-    mode, paddings = (
-        list(FILTERS)[options[0]],
-        [list(PADDINGS)[n] for n in options[4:][: len(size)]],
-    )
-    rules = (mode, paddings, aligns_corners(options))
+    mode, source, align_corners, paddings = decode(options)
+    rules = (mode, paddings, align_corners)
 
     def sample(input: Tensor, coordinates: Tensor, fill: Tensor | None = None) -> Tensor:
         # The reference's third derivative would be silently incomplete.
@@ -66,7 +59,7 @@ def _composed(index: Tensor | None, size: Sequence[int], options: Options) -> Ca
         named: dict[str, Any] = {"index": index, "fill": 0.0 if fill is None else fill}
         if is_matrix(options):
             return reference.warp(input, coordinates, size, *rules, antialias=True, **named)
-        named["coordinates"] = list(SOURCES)[options[1]]
+        named["coordinates"] = source
         return reference.grid_sample(input, coordinates, *rules, antialias=True, **named)
 
     return sample
@@ -80,19 +73,7 @@ def _vjp(function: Callable[..., Tensor], upstream: Tensor, *tensors: Tensor | N
 
 class Antialias(Sample):
     name = "antialias"
-
-    def run(
-        self,
-        input: Tensor,
-        coordinates: Tensor,
-        index: Tensor | None,
-        fill: Tensor | None,
-        size: Sequence[int],
-        options: Options,
-    ) -> Tensor:
-        output = self.allocate(input, coordinates, index, fill, size, options)
-        launch(_antialias_into, input, output, input, coordinates, index, fill, options)
-        return output
+    into = staticmethod(kernel("antialias_into"))
 
     def autograd_kernel(self, keys: _C.DispatchKeySet, *arguments: Any) -> Any:
         input, coordinates, index, fill, size, options = arguments
@@ -133,16 +114,7 @@ class Antialias(Sample):
 
 class AntialiasBackward(SampleBackward):
     name = "antialias_backward"
-
-    def run(self, upstream: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
-        *call, to_input, to_coordinates = arguments
-        gradients = self.allocate(upstream, *arguments)
-        if upstream.numel() == 0:
-            return gradients[0].zero_(), gradients[1].zero_()
-        wanted = (gradients[0] if to_input else None, gradients[1] if to_coordinates else None)
-        deterministic = torch.are_deterministic_algorithms_enabled()
-        launch(_antialias_backward_into, upstream, *wanted, upstream, *call, deterministic)
-        return gradients
+    into = staticmethod(kernel("antialias_backward_into"))
 
     def compose(self, upstream: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
         *call, to_input, to_coordinates = arguments
@@ -167,7 +139,8 @@ class AntialiasGradient(Primitive):
         return antialias_backward.allocate(*both)[not arguments[-1]]
 
     def run(self, *arguments: Any) -> Tensor:
-        return antialias_backward.run(*arguments, not arguments[-1])[not arguments[-1]]
+        both: Any = (*arguments, not arguments[-1])
+        return antialias_backward.run(*both)[not arguments[-1]]
 
     def backward(self, outer: Tensor, needed: Sequence[bool], *saved: Any) -> Tensors:
         upstream, input, coordinates, index, fill, options, of_input = saved

@@ -4,7 +4,7 @@ Both take a derivative order per axis, so each one's derivatives, to any order a
 are made of the two of them. `sample_backward` is the fused kernel for the usual first gradient.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -54,6 +54,7 @@ def _index_over_stack(
 
 
 def _run_backward(
+    backward_into: Callable[..., int],
     grad_input: Tensor | None,
     grad_coordinates: Tensor | None,
     upstream: Tensor,
@@ -66,7 +67,7 @@ def _run_backward(
         return
     deterministic = torch.are_deterministic_algorithms_enabled()
     results = (grad_input, grad_coordinates)
-    launch(sample_backward_into, upstream, *results, upstream, *arguments, deterministic)
+    launch(backward_into, upstream, *results, upstream, *arguments, deterministic)
 
 
 class Sample(Primitive):
@@ -76,6 +77,7 @@ class Sample(Primitive):
         "int[] options) -> Tensor"
     )
     tensor_count = 4
+    into = staticmethod(sample_into)
 
     def allocate(
         self,
@@ -98,7 +100,7 @@ class Sample(Primitive):
         options: Options,
     ) -> Tensor:
         output = self.allocate(input, coordinates, index, fill, size, options)
-        launch(sample_into, input, output, input, coordinates, index, fill, options)
+        launch(self.into, input, output, input, coordinates, index, fill, options)
         return output
 
     def backward(
@@ -203,7 +205,9 @@ class Splat(Primitive):
         options: Options,
     ) -> Tensor:
         output = self.allocate(values, coordinates, index, images, size, options)
-        _run_backward(output, None, values, None, coordinates, index, None, options)
+        _run_backward(
+            sample_backward_into, output, None, values, None, coordinates, index, None, options
+        )
         return output
 
     def backward(
@@ -275,6 +279,7 @@ class SampleBackward(Fused):
         "int[] options, bool to_input, bool to_coordinates) -> (Tensor, Tensor)"
     )
     tensor_count = 5
+    into = staticmethod(sample_backward_into)
 
     def allocate(
         self,
@@ -308,6 +313,7 @@ class SampleBackward(Fused):
         arguments = (upstream, input, coordinates, index, fill, options)
         grad_input, grad_coordinates = self.allocate(*arguments, to_input, to_coordinates)
         _run_backward(
+            self.into,
             grad_input if to_input else None,
             grad_coordinates if to_coordinates else None,
             *arguments,

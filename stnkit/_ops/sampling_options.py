@@ -16,6 +16,16 @@ def encode(mode: str, source: str, align_corners: bool, paddings: Sequence[str])
     return head + [PADDINGS[padding] for padding in paddings] + [0] * len(paddings)
 
 
+def decode(options: Options) -> tuple[str, str, bool, list[str]]:
+    """The arguments of `encode`."""
+    paddings = [list(PADDINGS)[number] for number in options[4 : _first_order(options)]]
+    return list(FILTERS)[options[0]], list(SOURCES)[options[1]], aligns_corners(options), paddings
+
+
+def _first_order(options: Options) -> int:
+    return len(options) - (len(options) - 4) // 2
+
+
 def is_matrix(options: Options) -> bool:
     return options[1] == SOURCES["matrix"]
 
@@ -32,8 +42,7 @@ def as_gradient(options: Options) -> Options:
 def derivatives(options: Options) -> list[Options]:
     """The options of the sampling's derivative by each coordinate, x first."""
     options = as_gradient(options)
-    first_order = len(options) - (len(options) - 4) // 2
     return [
         [*options[:at], options[at] + 1, *options[at + 1 :]]
-        for at in range(first_order, len(options))
+        for at in range(_first_order(options), len(options))
     ]
