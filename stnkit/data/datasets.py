@@ -6,25 +6,18 @@ from typing import Any
 
 import numpy as np
 import torch
-from lightning.pytorch import LightningDataModule
 from PIL import Image
 from torch import Tensor
 from torch.utils.data import Subset
 
 from stnkit._settings import check_count, check_counts, check_number
-from stnkit.data.loading import (
-    EvaluationBatches,
-    Items,
-    TrainingBatches,
-    evaluation_loader,
-    training_loader,
-)
+from stnkit.data.loading import ItemData, Items
 from stnkit.images import ImageError, fit, to_tensor
 
 Augmentation = Callable[[Tensor], Tensor]
 
 
-class ImageDatasets(LightningDataModule):
+class ImageDatasets(ItemData):
     """Map-style data sets, such as torchvision's, whose items are an image and a class number.
 
     An image is a Pillow image, an array of (H, W) or (H, W, C), or a tensor of (C, *spatial).
@@ -65,11 +58,7 @@ class ImageDatasets(LightningDataModule):
         seed: int = 0,
         split_length: int | None = None,
     ) -> None:
-        super().__init__()
-        self.batch_size = check_count("batch_size", batch_size)
-        self.evaluation_batch_size = check_count("evaluation_batch_size", evaluation_batch_size)
-        self.workers = None if workers is None else check_count("workers", workers, minimum=0)
-        self.seed = check_count("seed", seed, minimum=0)
+        super().__init__(batch_size, evaluation_batch_size, workers, seed)
         if not (augment is None or callable(augment)):
             raise TypeError(f"augment must be callable, or have a _target_, got {augment!r}")
         self.augment = augment
@@ -104,23 +93,10 @@ class ImageDatasets(LightningDataModule):
                     raise ValueError(f"{len(train)} images are too few to hold some out for {name}")
             self.splits[name] = given
 
-    def train_dataloader(self) -> TrainingBatches:
-        items = self._prepared("train", self.augment)
-        return training_loader(items, self.batch_size, self.seed, self.workers, self.trainer)
-
-    def val_dataloader(self) -> EvaluationBatches:
-        return self._one_pass("validation")
-
-    def test_dataloader(self) -> EvaluationBatches:
-        return self._one_pass("test")
-
-    def _one_pass(self, split: str) -> EvaluationBatches:
-        items = self._prepared(split)
-        return evaluation_loader(items, self.evaluation_batch_size, self.workers, self.trainer)
-
-    def _prepared(self, split: str, augment: Augmentation | None = None) -> "_Prepared":
+    def items(self, split: str) -> Items:
         if not len(self.splits[split]):
             raise ImageError(f"the {split} data has no images")
+        augment = self.augment if split == "train" else None
         return _Prepared(split, self.splits[split], self.input_shape, self.num_classes, augment)
 
 

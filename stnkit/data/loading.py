@@ -3,16 +3,18 @@
 import itertools
 import math
 import random
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 import torch
-from lightning.pytorch import Trainer
+from lightning.pytorch import LightningDataModule, Trainer
 from lightning.pytorch.utilities.seed import isolate_rng
 from torch.utils.data import default_collate
 
+from stnkit._settings import check_count
 from stnkit._workers import load_in_workers
 
 Order = tuple[Sequence[int], int]
@@ -99,13 +101,32 @@ class EvaluationBatches(_Batches):
         return self._load_all([(everything[n * size : (n + 1) * size], n) for n in self.numbers])
 
 
-def training_loader(
-    dataset: Items, batch_size: int, seed: int, workers: int | None, trainer: Trainer | None
-) -> TrainingBatches:
-    return TrainingBatches(dataset, workers, trainer, batch_size, seed)
+class ItemData(LightningDataModule, ABC):
+    """Loads three map-style data sets: `train`, `validation` and `test`."""
 
+    def __init__(
+        self, batch_size: int, evaluation_batch_size: int, workers: int | None, seed: int
+    ) -> None:
+        super().__init__()
+        self.batch_size = check_count("batch_size", batch_size)
+        self.evaluation_batch_size = check_count("evaluation_batch_size", evaluation_batch_size)
+        self.workers = None if workers is None else check_count("workers", workers, minimum=0)
+        self.seed = check_count("seed", seed, minimum=0)
 
-def evaluation_loader(
-    dataset: Items, batch_size: int, workers: int | None, trainer: Trainer | None
-) -> EvaluationBatches:
-    return EvaluationBatches(dataset, workers, trainer, batch_size)
+    @abstractmethod
+    def items(self, split: str) -> Items:
+        """Return that split's items, ready to be collated."""
+
+    def train_dataloader(self) -> TrainingBatches:
+        items = self.items("train")
+        return TrainingBatches(items, self.workers, self.trainer, self.batch_size, self.seed)
+
+    def val_dataloader(self) -> EvaluationBatches:
+        return self._one_pass("validation")
+
+    def test_dataloader(self) -> EvaluationBatches:
+        return self._one_pass("test")
+
+    def _one_pass(self, split: str) -> EvaluationBatches:
+        items = self.items(split)
+        return EvaluationBatches(items, self.workers, self.trainer, self.evaluation_batch_size)

@@ -2,19 +2,10 @@
 
 from collections.abc import Sequence
 
-from lightning.pytorch import LightningDataModule
-
-from stnkit._settings import check_count
-from stnkit.data.loading import (
-    EvaluationBatches,
-    Items,
-    TrainingBatches,
-    evaluation_loader,
-    training_loader,
-)
+from stnkit.data.loading import ItemData, Items
 
 
-class PairData(LightningDataModule):
+class PairData(ItemData):
     """Batches from three data sets of `Pair`s.
 
     Args:
@@ -39,22 +30,9 @@ class PairData(LightningDataModule):
         workers: int | None = None,
         seed: int = 0,
     ) -> None:
-        super().__init__()
-        self.train, self.validation, self.test = train, validation, test
+        super().__init__(batch_size, evaluation_batch_size, workers, seed)
+        self.splits = {"train": train, "validation": validation, "test": test}
         self.input_shape = (2, *size)
-        self.batch_size = check_count("batch_size", batch_size)
-        self.evaluation_batch_size = check_count("evaluation_batch_size", evaluation_batch_size)
-        self.workers = None if workers is None else check_count("workers", workers, minimum=0)
-        self.seed = check_count("seed", seed, minimum=0)
 
-    def train_dataloader(self) -> TrainingBatches:
-        return training_loader(self.train, self.batch_size, self.seed, self.workers, self.trainer)
-
-    def val_dataloader(self) -> EvaluationBatches:
-        return self._in_order(self.validation)
-
-    def test_dataloader(self) -> EvaluationBatches:
-        return self._in_order(self.test)
-
-    def _in_order(self, pairs: Items) -> EvaluationBatches:
-        return evaluation_loader(pairs, self.evaluation_batch_size, self.workers, self.trainer)
+    def items(self, split: str) -> Items:
+        return self.splits[split]
