@@ -6,6 +6,13 @@ CUDA = pytest.param(
 )
 
 
+@pytest.fixture(autouse=True)
+def _backend_flags_stay_settable():
+    """Importing torch's own test tools, as some of its checks do, freezes them for later tests."""
+    with torch.backends.__allow_nonbracketed_mutation():
+        yield
+
+
 @pytest.fixture(params=["cpu", CUDA])
 def device(request):
     return torch.device(request.param)

@@ -220,6 +220,7 @@ def test_a_pretrained_backbone_needs_its_file_only_once(train, make_photos, tmp_
     import torchvision
 
     name, file = "shufflenet_v2_x0_5", tmp_path / "weights é.pth"
+    torch.manual_seed(1)  # From the run's own seed, these would be the fresh weights too.
     pretrained = torchvision.models.get_model(name).state_dict()
     torch.save(pretrained, file)
     common = [*on(make_photos()), "model=backbone", f"model.name={name}", "optimizer.lr=0"]
