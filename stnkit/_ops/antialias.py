@@ -23,6 +23,7 @@ class OrderLimit(Primitive):
     name = "order_limit"
     signature = "(Tensor tensor, int order) -> Tensor"
     tensor_count = 1
+    devices = ("CompositeExplicitAutograd",)  # every one
 
     def allocate(self, tensor: Tensor, order: int) -> Tensor:
         return tensor.new_zeros(tensor.shape)
@@ -48,14 +49,19 @@ class OrderLimit(Primitive):
         return zeros
 
 
+def to_second_order(coordinates: Tensor) -> Tensor:
+    """The same values, refusing a third derivative: the reference's would be incomplete."""
+    limited: Tensor = coordinates + order_limit(coordinates, 2)
+    return limited
+
+
 def _composed(index: Tensor | None, size: Sequence[int], options: Options) -> Callable[..., Tensor]:
     """The operator in plain torch, as a function of input, coordinates and, if any, fill."""
     mode, source, align_corners, paddings = decode(options)
     rules = (mode, paddings, align_corners)
 
     def sample(input: Tensor, coordinates: Tensor, fill: Tensor | None = None) -> Tensor:
-        # The reference's third derivative would be silently incomplete.
-        coordinates = coordinates + order_limit(coordinates, 2)
+        coordinates = to_second_order(coordinates)
         named: dict[str, Any] = {"index": index, "fill": 0.0 if fill is None else fill}
         if is_matrix(options):
             return reference.warp(input, coordinates, size, *rules, antialias=True, **named)

@@ -11,6 +11,8 @@ import torch
 
 _INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
 
+HOW_TO_REBUILD = "Rebuild by `STNKIT_CUDA=ON pip install --force-reinstall --no-deps .`"
+
 fragment = torch.library.Library("stnkit", "FRAGMENT")
 
 
@@ -57,8 +59,7 @@ def _load_cuda() -> Exception | None:
 
 def _refuse_cuda(*_: Any) -> NoReturn:
     raise RuntimeError(
-        f"A CUDA tensor needs stnkit's CUDA kernels, but {cuda_failure}. "
-        "Rebuild by `STNKIT_CUDA=ON pip install --force-reinstall --no-deps .`"
+        f"A CUDA tensor needs stnkit's CUDA kernels, but {cuda_failure}. {HOW_TO_REBUILD}"
     ) from cuda_failure
 
 

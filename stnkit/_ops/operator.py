@@ -61,6 +61,7 @@ class Operator(ABC):
     name: ClassVar[str]
     signature: ClassVar[str]
     tensor_count: ClassVar[int]
+    devices: ClassVar[Sequence[str]] = ("CPU", "CUDA")
     # The two eager routes are attributes, since a method that hands on costs a microsecond.
     record: Callable[..., Any]  # gives the results an autograd history
     run_eagerly: Callable[..., Any]  # `run`, where no compiler owns the memory that it allocates
@@ -69,7 +70,7 @@ class Operator(ABC):
         self.run_eagerly = self.run
         fragment.define(self.name + self.signature, tags=(torch.Tag.pt2_compliant_tag,))
         self.op = getattr(torch.ops.stnkit, self.name).default
-        for device in ("CPU", "CUDA"):
+        for device in self.devices:
             fragment.impl(self.name, self.run, device)
         torch.library.register_fake(self.op, self.allocate, lib=fragment)
         fragment.impl(self.name, self.autograd_kernel, "Autograd", with_keyset=True)

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from stnkit import reference
 from stnkit._ops.antialias import antialias as antialiased
+from stnkit._ops.antialias import to_second_order
 from stnkit._ops.repeated import RepeatedSample
 from stnkit._ops.sample import sample
 from stnkit._ops.sampling_options import encode
@@ -82,6 +84,8 @@ def grid_sample(
     fills = fill_per_channel(fill, input, paddings)
 
     if plain := substitute_for_kernels(input):
+        if antialias and plain is reference:
+            grid = to_second_order(grid)
         output = plain.grid_sample(
             *(input, grid, mode, paddings, bool(align_corners)),
             index=index,
@@ -152,6 +156,8 @@ def warp(
     fills = fill_per_channel(fill, input, paddings)
 
     if plain := substitute_for_kernels(input):
+        if antialias and plain is reference:
+            theta = to_second_order(theta)
         output = plain.warp(
             *(input, theta, tuple(lengths), mode, paddings, bool(align_corners)),
             index=index,

@@ -105,8 +105,27 @@ def test_other_devices_run_the_reference(case):
     function, tensors = case.function(functional), case.tensors().values()
     with Recorder() as recorder:
         output = function(*(tensor.as_subclass(Elsewhere) for tensor in tensors))
-    assert not recorder.stnkit_calls
+    assert {operator.name() for operator, _ in recorder.stnkit_calls} <= {"stnkit::order_limit"}
     assert_same(output.as_subclass(torch.Tensor), function(*tensors))
+
+
+@over(ANTIALIASED_BASICS)
+def test_other_devices_give_a_second_derivative_of_antialiasing_and_refuse_a_third(case):
+    image, coordinates = case.tensors().values()
+
+    def derivative(order, differentiate, image):
+        def along(step):
+            return case.function(functional)(image, coordinates * (1 + step)).sum()
+
+        for _ in range(order):
+            along = differentiate(along)
+        return along(torch.zeros((), dtype=torch.float64)).as_subclass(torch.Tensor)
+
+    elsewhere = image.as_subclass(Elsewhere)
+    for differentiate in (torch.func.grad, torch.func.jacfwd):
+        assert_same(derivative(2, differentiate, elsewhere), derivative(2, differentiate, image))
+        with pytest.raises(NotImplementedError, match="second order"):
+            derivative(3, differentiate, elsewhere)
 
 
 @over(CONTRACT)
