@@ -9,10 +9,12 @@ import pytest
 import torch
 from ops.cases import Case
 from ops.checks import assert_same, leaves, output_and_gradients
+from ops.layouts import arrange
 from ops.tables import over
 from torch.profiler import ProfilerActivity, profile
 
 from stnkit import functional, reference
+from stnkit._ops import plans
 from stnkit.functional import _shortcuts
 
 _CASES = [
@@ -124,3 +126,51 @@ def test_deterministic_mode_does_not_fill_results_or_scratch(case, request):
             torch.autograd.grad(function(*tensors), tensors, upstream)
     names = {event.name for event in profiler.events()}
     assert any(name.startswith("stnkit::") for name in names) and "aten::fill_" not in names
+
+
+@pytest.fixture
+def planned(monkeypatch):
+    """Whether each call that was offered to a plan was done by it."""
+    outcomes, run = [], plans._run_plan
+    monkeypatch.setattr(plans, "_run_plan", lambda at: outcomes.append(run(at)) or outcomes[-1])
+    return outcomes
+
+
+@over(_SMALL[:2])
+def test_plans_follow_new_tensors_and_their_layouts(case, planned):
+    function, exact = case.function(functional), case.function(reference)
+    image, coordinates = case.tensors().values()
+    for layout in ("planar", "strided", "channels_last") * 3:
+        tensors = leaves([torch.randn_like(image), arrange(coordinates.mul_(0.95), layout)])
+        upstream = arrange(torch.randn_like(exact(*tensors)), layout)
+        actual, expected = function(*tensors), exact(*tensors)
+        assert_same(actual, expected)
+        assert_same(*(torch.autograd.grad(end, tensors, upstream) for end in (actual, expected)))
+    assert len(planned) >= 6 and all(planned)
+
+
+@pytest.mark.parametrize(
+    "disguise", [torch._neg_view, lambda t: torch._efficientzerotensor(t.shape, dtype=t.dtype)]
+)
+def test_plans_do_not_read_the_memory_of_lazy_tensors(disguise):
+    function, (image, theta) = _called_once(_CASES[0], "cpu")
+    expected = function(image * 0 + disguise(image), theta)
+    for _ in range(3):
+        function(image, theta)
+        assert_same(function(disguise(image), theta), expected)
+
+
+def test_a_plan_hands_a_tensor_with_no_storage_to_the_checks():
+    function, (image, theta) = _called_once(_CASES[0], "cpu")
+    function(image, theta)
+    image.untyped_storage().resize_(0)
+    with pytest.raises((ValueError, RuntimeError), match=r"storage|not allocated"):
+        function(image, theta)
+
+
+def test_a_plan_hands_on_a_call_that_needs_scratch(planned):
+    case = Case("grid_sample", (1, 8, 64, 64), (64, 64))
+    function, tensors = case.function(functional), case.tensors().values()
+    first, *_, last = (function(*tensors) for _ in range(3))
+    assert planned == [False]
+    assert_same(last, first, 0)

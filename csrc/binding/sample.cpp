@@ -1,4 +1,6 @@
 // Checks and dispatch for the samplers.
+#include "binding/sample.h"
+
 #include "antialias.h"
 #include "backend.h"
 #include "binding/launch.h"
@@ -104,31 +106,53 @@ void prepare_to_antialias(Sampling& sampling) {
 }
 
 template <bool kAntialias>
-int64_t sample_into(Tensor output_tensor, Tensor input_tensor, Tensor coordinates,
-                    OptionalTensor index, OptionalTensor fill, Integers options,
-                    OptionalTensor scratch) {
-  const Viewer view(input_tensor);
-  const int rank = checked_rank(input_tensor.dim() - 2);
-  const Image input = view.image(input_tensor, "input", rank);
-  const Image output = view.image(output_tensor, "output", rank, true);
-  require_dense(output, "output");
-  Sampling sampling = read_sampling(view, rank, input, output, coordinates, index, fill, options);
-  if (kAntialias) prepare_to_antialias(sampling);
-  require(!is_label(input.dtype) || sampling.options.filter == Filter::nearest,
-          "integer images other than uint8 need the nearest filter");
-  if (output.elements() == 0) return 0;
+int64_t sample_into(Tensor output, Tensor input, Tensor coordinates, OptionalTensor index,
+                    OptionalTensor fill, Integers options, OptionalTensor scratch) {
+  const Viewer view(input);
+  SampleCall call = read_sample(view, output, input, coordinates, index, fill, options);
+  if (kAntialias) prepare_to_antialias(call.sampling);
+  if (call.points.elements() == 0) return 0;
   return run(view, scratch, false, [&](Launch& launch) {
-    (kAntialias ? antialias : sample)(sampling, input, output, launch);
+    (kAntialias ? antialias : sample)(call.sampling, call.input, call.points, launch);
   });
 }
 
 template <bool kAntialias>
-int64_t sample_backward_into(OptionalTensor grad_input_tensor,
-                             OptionalTensor grad_coordinates_tensor, Tensor upstream_tensor,
-                             OptionalTensor input_tensor, Tensor coordinates, OptionalTensor index,
-                             OptionalTensor fill, Integers options, bool deterministic,
-                             OptionalTensor scratch) {
-  const Viewer view(upstream_tensor);
+int64_t sample_backward_into(OptionalTensor grad_input, OptionalTensor grad_coordinates,
+                             Tensor upstream, OptionalTensor input, Tensor coordinates,
+                             OptionalTensor index, OptionalTensor fill, Integers options,
+                             bool deterministic, OptionalTensor scratch) {
+  const Viewer view(upstream);
+  SampleCall call = read_sample_backward(view, grad_input, grad_coordinates, upstream, input,
+                                         coordinates, index, fill, options);
+  if (kAntialias) prepare_to_antialias(call.sampling);
+  return run(view, scratch, deterministic, [&](Launch& launch) {
+    (kAntialias ? antialias_backward : sample_backward)(
+        call.sampling, call.input, call.points, call.grad_input, call.grad_coordinates, launch);
+  });
+}
+
+}  // namespace
+
+SampleCall read_sample(const Viewer& view, const Tensor& output_tensor, const Tensor& input_tensor,
+                       const Tensor& coordinates, const OptionalTensor& index,
+                       const OptionalTensor& fill, const Integers& options) {
+  const int rank = checked_rank(input_tensor.dim() - 2);
+  const Image input = view.image(input_tensor, "input", rank);
+  const Image output = view.image(output_tensor, "output", rank, true);
+  require_dense(output, "output");
+  const Sampling sampling =
+      read_sampling(view, rank, input, output, coordinates, index, fill, options);
+  require(!is_label(input.dtype) || sampling.options.filter == Filter::nearest,
+          "integer images other than uint8 need the nearest filter");
+  return {sampling, input, output};
+}
+
+SampleCall read_sample_backward(const Viewer& view, const OptionalTensor& grad_input_tensor,
+                                const OptionalTensor& grad_coordinates_tensor,
+                                const Tensor& upstream_tensor, const OptionalTensor& input_tensor,
+                                const Tensor& coordinates, const OptionalTensor& index,
+                                const OptionalTensor& fill, const Integers& options) {
   const int rank = checked_rank(upstream_tensor.dim() - 2);
   const Image upstream = view.image(upstream_tensor, "upstream", rank);
   require(is_floating(upstream.dtype), "upstream must be floating point");
@@ -150,7 +174,6 @@ int64_t sample_backward_into(OptionalTensor grad_input_tensor,
   }
   Sampling sampling = read_sampling(view, rank, grad_coordinates_tensor ? input : grad_input,
                                     upstream, coordinates, index, fill, options);
-  if (kAntialias) prepare_to_antialias(sampling);
   Coordinates grad_coordinates;
   if (grad_coordinates_tensor) {
     grad_coordinates = read_coordinates(view, *grad_coordinates_tensor, "grad_coordinates",
@@ -161,13 +184,8 @@ int64_t sample_backward_into(OptionalTensor grad_input_tensor,
             "grad_coordinates must be contiguous, with the coordinates' shape and dtype");
   }
   sampling.wide |= !fits_narrow_types(grad_input) || !fits_narrow_types(grad_coordinates.grid);
-  return run(view, scratch, deterministic, [&](Launch& launch) {
-    (kAntialias ? antialias_backward : sample_backward)(sampling, input, upstream, grad_input,
-                                                        grad_coordinates, launch);
-  });
+  return {sampling, input, upstream, grad_input, grad_coordinates};
 }
-
-}  // namespace
 
 STNKIT_IMPLEMENT(m) {
   m.impl("sample_into", TORCH_BOX(&sample_into<false>));

@@ -30,6 +30,9 @@ STABLE_TORCH_LIBRARY_FRAGMENT(stnkit, m) {
               .c_str());
   }
   m.def(
+      "sample_plan_into(Tensor points, Tensor input, Tensor coordinates, Tensor? grad_input, "
+      "Tensor? grad_coordinates, int[] options, Tensor(a!)? plan) -> int");
+  m.def(
       "affine_grid_into(Tensor(a!) grid, Tensor theta, bool align_corners, Tensor(b!)? scratch) "
       "-> int");
   m.def(

@@ -63,6 +63,10 @@ inline Dtype dtype_of(const Tensor& tensor, const char* name) {
   }
 }
 
+inline bool is_aligned(const void* data, int alignment) {
+  return data && reinterpret_cast<uintptr_t>(data) % alignment == 0;
+}
+
 // Makes views of the tensors of one call, all of which must be on one device.
 class Viewer {
  public:
@@ -118,8 +122,8 @@ class Viewer {
             " must be on the same device as the other tensors");
     if (tensor.numel() == 0) return nullptr;
     void* data = result ? tensor.mutable_data_ptr() : const_cast<void*>(tensor.const_data_ptr());
-    require(data && reinterpret_cast<uintptr_t>(data) % alignment == 0, name,
-            " must have storage aligned to ", alignment, " bytes");
+    require(is_aligned(data, alignment), name, " must have storage aligned to ", alignment,
+            " bytes");
     return data;
   }
 

@@ -1,6 +1,6 @@
 # One library per instruction set, of which Python loads the best that the processor has. Separate
 # libraries mean that the linker can never mix one set's inline functions into another's.
-add_library(cpu_binding OBJECT ${BINDING} binding/schemas.cpp)
+add_library(cpu_binding OBJECT ${BINDING} binding/plans.cpp binding/schemas.cpp)
 target_link_libraries(cpu_binding PRIVATE stable_abi)
 file(GLOB CPU_SOURCES CONFIGURE_DEPENDS cpu/*.cpp)
 

@@ -1,5 +1,6 @@
 """Finds and loads the compiled kernels."""
 
+import ctypes
 import os
 from collections.abc import Callable
 from functools import partial
@@ -34,11 +35,11 @@ def _usable_instruction_sets() -> tuple[str, ...]:
     return _INSTRUCTION_SETS[: min(supported, _INSTRUCTION_SETS.index(limit)) + 1]
 
 
-def _load_cpu() -> str:
+def _load_cpu() -> tuple[str, ctypes.PyDLL]:
     for name in reversed(_usable_instruction_sets()):
         if path := _find(f"cpu_{name}"):
             torch.ops.load_library(path)
-            return name
+            return name, ctypes.PyDLL(str(path))
     raise ImportError(
         "stnkit's kernels are not built: run `pip install .` in the folder of its pyproject.toml"
     )
@@ -63,7 +64,7 @@ def _refuse_cuda(*_: Any) -> NoReturn:
     ) from cuda_failure
 
 
-instruction_set = _load_cpu()
+instruction_set, cpu_library = _load_cpu()
 cuda_failure = _load_cuda()
 
 FILTERS, PADDINGS, SOURCES = (

@@ -9,12 +9,13 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
-from torch import _C, Tensor, is_grad_enabled
+from torch import Tensor, is_grad_enabled
 
 from stnkit._ops.memory import Launcher, Maker, is_channels_last, launcher, maker
 from stnkit._ops.operator import are_ordinary, autograd_function
+from stnkit._ops.plans import sample_launcher
 from stnkit._ops.resize import bands_for, resize, resize_into, table_key, transposed
-from stnkit._ops.sample import sample, sample_backward_into, sample_into
+from stnkit._ops.sample import sample
 from stnkit._ops.sampling_options import Options
 
 
@@ -41,7 +42,7 @@ class RepeatedSample:
         image = _Form.of_image(input)
         self.forms = (image, _Form(image.device, coordinates.dtype, tuple(coordinates.shape)))
         self.new_output = maker(*image._replace(shape=(len(coordinates), image.shape[1], *size)))
-        self.launch = launcher(sample_into, image.device)
+        self.launch = sample_launcher(image.device, options)
         self.backwards: dict[Any, tuple[Maker | None, Maker | None, Launcher]] = {}
 
     def call(self, input: Tensor, coordinates: Tensor) -> Tensor:
@@ -50,14 +51,14 @@ class RepeatedSample:
             output = _record_sample(input, coordinates, self)
         else:
             output = self.new_output()
-            self.launch(output, input, coordinates, None, None, self.options)
+            self.launch(output, input, coordinates)
         return output
 
     @staticmethod
     def forward(ctx: Any, input: Tensor, coordinates: Tensor, repeat: "RepeatedSample") -> Tensor:
         ctx.to_save, ctx.repeat = (input, coordinates), repeat
         output = repeat.new_output()
-        repeat.launch(output, input, coordinates, None, None, repeat.options)
+        repeat.launch(output, input, coordinates)
         return output
 
     @staticmethod
@@ -68,15 +69,14 @@ class RepeatedSample:
             saved = (input, coordinates, None, None, repeat.size, repeat.options)
             return (*sample.backward(upstream, needed, *saved)[:2], None)
 
-        deterministic = _C._get_deterministic_algorithms()
-        kind = (needed, deterministic)
-        if kind not in repeat.backwards:
+        if needed not in repeat.backwards:
             makers = [maker(*form) if needed[i] else None for i, form in enumerate(repeat.forms)]
-            repeat.backwards[kind] = (*makers, launcher(sample_backward_into, upstream.device))
-        for_input, for_points, launch = repeat.backwards[kind]
-        gradients = (for_input and for_input(), for_points and for_points())
-        launch(*gradients, upstream, input, coordinates, None, None, repeat.options, deterministic)
-        return (*gradients, None)
+            launch = sample_launcher(upstream.device, repeat.options, backward=True)
+            repeat.backwards[needed] = (*makers, launch)
+        for_input, for_points, launch = repeat.backwards[needed]
+        grad_input, grad_coordinates = for_input and for_input(), for_points and for_points()
+        launch(upstream, input, coordinates, grad_input, grad_coordinates)
+        return grad_input, grad_coordinates, None
 
 
 class RepeatedResize:
