@@ -11,6 +11,7 @@ from importlib import metadata
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.torch_version import TorchVersion
 
 from . import reference
 from .reference.formats import working_dtype
@@ -20,7 +21,7 @@ _FAR_OUTSIDE = 8.0
 _REFLECTION_PERIOD = 4.0
 
 # Antialiased Resize needs attributes that torch's exporter is known to set from this version on.
-_ONNXSCRIPT_WITH_ANTIALIAS = (0, 7, 2)
+_ONNXSCRIPT_WITH_ANTIALIAS = "0.7.2"
 
 
 def _require_export_tracer() -> None:
@@ -175,7 +176,7 @@ def _native_resize_mode(
     if not _is_float32_work(input) or input.dim() != rank + 2:
         return None
     if antialias:
-        version = tuple(int(part) for part in metadata.version("onnxscript").split(".")[:3])
+        version = TorchVersion(metadata.version("onnxscript"))
         # With align_corners, onnxruntime centres the window elsewhere.
         if rank != 2 or align_corners or version < _ONNXSCRIPT_WITH_ANTIALIAS:
             return None

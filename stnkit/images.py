@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import unicodedata
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -32,6 +33,11 @@ class ImageError(OSError):
 
 def is_hidden(name: str) -> bool:
     return name.startswith(".") or name in _SYSTEM_FOLDERS
+
+
+def composed(name: str) -> str:
+    """macOS stores an accent apart from its letter, and other systems together with it."""
+    return unicodedata.normalize("NFC", name)
 
 
 def find_images(folder: str | Path, extensions: tuple[str, ...] = EXTENSIONS) -> list[str]:

@@ -18,6 +18,7 @@ from stnkit.data.batches import Batch
 from stnkit.data.sources import SOURCES, Splits
 from stnkit.training.assembly import assemble
 from stnkit.training.classification import Classification
+from stnkit.training.files import replacing
 from stnkit.training.replay import ReplayedStep
 from stnkit.training.replayable import module_obstacles
 from table.cells import Run
@@ -145,6 +146,5 @@ class Training:
         self.state |= {"steps": steps, "weights": weights, "optimizer": self.optimizer.state_dict()}
         if metrics[self.task.monitor] < self.state["best"][self.task.monitor]:
             self.state |= {"best": metrics, "best_weights": weights}
-        self.path.parent.mkdir(exist_ok=True)
-        torch.save(self.state, partial := self.path.with_suffix(".partial"))
-        partial.replace(self.path)
+        with replacing(self.path) as file:
+            torch.save(self.state, file)

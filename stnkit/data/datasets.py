@@ -10,8 +10,8 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import Subset
 
-from stnkit._settings import check_count, check_counts, check_number
-from stnkit.data.loading import ItemData, Items
+from stnkit._settings import check_count, check_counts
+from stnkit.data.loading import ItemData, Items, held_out_count
 from stnkit.images import ImageError, fit, to_tensor
 
 Augmentation = Callable[[Tensor], Tensor]
@@ -98,12 +98,6 @@ class ImageDatasets(ItemData):
             raise ImageError(f"the {split} data has no images")
         augment = self.augment if split == "train" else None
         return _Prepared(split, self.splits[split], self.input_shape, self.num_classes, augment)
-
-
-def held_out_count(split: str, fraction: float, total: int) -> int:
-    if not check_number(f"{split}_fraction", fraction, 0, 1):
-        raise ValueError(f"{split}_fraction must be above 0 when there is no other {split} data")
-    return max(1, round(fraction * total))
 
 
 def _class_names(train: Any, given: Sequence[str] | int | None) -> list[str]:

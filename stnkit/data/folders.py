@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,8 +10,9 @@ from typing import Any
 from torch import Tensor
 
 from stnkit._settings import check_count, check_counts
-from stnkit.data.datasets import ImageDatasets, held_out_count
-from stnkit.images import find_images, is_hidden, read_image
+from stnkit.data.datasets import ImageDatasets
+from stnkit.data.loading import held_out_count
+from stnkit.images import composed, find_images, is_hidden, read_image
 
 _SPLIT_FOLDERS = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -138,20 +138,15 @@ def _list_classes(folder: Path) -> ByClass:
     by_class: ByClass = {}
     for subfolder in _subfolders(folder):
         if paths := [f"{subfolder.name}/{path}" for path in find_images(subfolder)]:
-            by_class.setdefault(_composed(subfolder.name), []).extend(paths)
+            by_class.setdefault(composed(subfolder.name), []).extend(paths)
     if not by_class:
         raise FileNotFoundError(f"{folder} must hold one folder of images for each class")
-    return {name: sorted(paths, key=_composed) for name, paths in by_class.items()}
-
-
-def _composed(name: str) -> str:
-    """macOS stores an accent apart from its letter, and other systems together with it."""
-    return unicodedata.normalize("NFC", name)
+    return {name: sorted(paths, key=composed) for name, paths in by_class.items()}
 
 
 def _hash(path: str) -> int:
     # Without the extension, so that a picture saved in two formats stays on one side of a cut.
-    name = os.fsencode(_composed(os.path.splitext(path)[0]))
+    name = os.fsencode(composed(os.path.splitext(path)[0]))
     return int.from_bytes(hashlib.sha256(name).digest()[:7], "big")
 
 

@@ -14,7 +14,7 @@ from lightning.pytorch import LightningDataModule, Trainer
 from lightning.pytorch.utilities.seed import isolate_rng
 from torch.utils.data import default_collate
 
-from stnkit._settings import check_count
+from stnkit._settings import check_count, check_number
 from stnkit._workers import load_in_workers
 
 Order = tuple[Sequence[int], int]
@@ -130,3 +130,12 @@ class ItemData(LightningDataModule, ABC):
     def _one_pass(self, split: str) -> EvaluationBatches:
         items = self.items(split)
         return EvaluationBatches(items, self.workers, self.trainer, self.evaluation_batch_size)
+
+
+def held_out_count(split: str, fraction: float, total: int, needed: bool = True) -> int:
+    """How many of `total` items go to a split: at least one, unless `fraction` is 0."""
+    if check_number(f"{split}_fraction", fraction, 0, 1):
+        return max(1, round(fraction * total))
+    if needed:
+        raise ValueError(f"{split}_fraction must be above 0 when there is no other {split} data")
+    return 0

@@ -19,6 +19,7 @@ from stnkit.nn import (
     SpatialTransformer,
     Transform,
 )
+from stnkit.nn._algebra import at_least_float32
 from stnkit.nn.operators import Operators, half_lengths, per_axis
 
 _KINDS = ("affine", "dense", "diffeomorphic")
@@ -114,7 +115,7 @@ class _Flow(nn.Module):
         moving, fixed = pairs.chunk(2, 1)
         # The two are nearly equal. Given as they are, a network takes long to find the difference.
         field: Tensor = self.network(torch.cat([4 * (moving - fixed), 2 * (moving + fixed - 1)], 1))
-        field = field.to(torch.promote_types(field.dtype, torch.float32))
+        field = at_least_float32(field)
         return field * per_axis(self.units, field).reshape(-1, *[1] * len(self.size))
 
 

@@ -8,6 +8,10 @@ def widest_float(device: torch.device) -> torch.dtype:
     return torch.float32 if device.type == "mps" else torch.float64
 
 
+def at_least_float32(tensor: Tensor) -> Tensor:
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+
+
 def widened(tensor: Tensor) -> Tensor:
     """A factor for a matrix product. Autocast and TF32 would round float32 by part of a pixel."""
     return tensor.to(widest_float(tensor.device))

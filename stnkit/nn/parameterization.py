@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from stnkit._settings import check_number
 from stnkit.functional._arguments import spatial_size
-from stnkit.nn._algebra import widest_float
+from stnkit.nn._algebra import at_least_float32, widest_float
 from stnkit.nn.operators import Operators
 from stnkit.nn.transforms import Frame, Transform
 
@@ -109,7 +109,7 @@ class Parameterization(nn.Module, ABC):
                 f"must be (N, {self.num_parameters}), got {tuple(parameters.shape)}"
             )
         # In bfloat16, one plus a small offset is one.
-        parameters = parameters.to(torch.promote_types(parameters.dtype, torch.float32))
+        parameters = at_least_float32(parameters)
         if parameters.ndim == 2:
             parameters = parameters.unflatten(1, self.shape)
         if self.bounded:

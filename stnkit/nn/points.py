@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from stnkit.functional._arguments import spatial_size
+from stnkit.nn._algebra import at_least_float32
 from stnkit.nn.operators import Operators, half_lengths, per_axis
 from stnkit.nn.transforms import Transform
 
@@ -34,7 +35,7 @@ def follow_points(
         raise ValueError(
             f"points must be (N or 1, ..., {len(input_size)}), got {tuple(points.shape)}"
         )
-    points = points.to(torch.promote_types(points.dtype, torch.float32))
+    points = at_least_float32(points)
 
     def centre_and_unit(name: str, size: Sequence[int]) -> tuple[Tensor, Tensor]:
         size = spatial_size(size, points.shape[-1], name)
@@ -60,7 +61,7 @@ def follow_boxes(
     rank = len(input_size)
     if boxes.ndim < 2 or boxes.shape[-1] != 2 * rank:
         raise ValueError(f"boxes must be (N or 1, ..., {2 * rank}), got {tuple(boxes.shape)}")
-    boxes = boxes.to(torch.promote_types(boxes.dtype, torch.float32))
+    boxes = at_least_float32(boxes)
     low, high = boxes.unsqueeze(-2).chunk(2, -1)
     lattice = Operators().identity_grid([_BOX_SAMPLES] * rank, boxes, True).reshape(-1, rank)
     points = torch.lerp(low, high, (lattice + 1) / 2) - 0.5

@@ -110,7 +110,7 @@ class MatrixMap(Transform):
 
     def inverse(self) -> "MatrixMap":
         """Return the inverse matrices, which are not finite where `matrix` is singular."""
-        square = _square(self.matrix.to(torch.promote_types(self.matrix.dtype, torch.float32)))
+        square = _square(_algebra.at_least_float32(self.matrix))
         return MatrixMap(_algebra.inverse(square)[:, : self.matrix.shape[1]], self.align_corners)
 
 

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from stnkit._settings import check_choice, check_counts, check_number
+from stnkit._settings import check_choice, check_counts
+from stnkit.data.loading import held_out_count
 from stnkit.registration.pairs import PairData
 from stnkit.registration.placement import STARTS, Pair, Placement, upright_size
 from stnkit.registration.scans import Scan, find_scans, read_scan
@@ -141,8 +142,7 @@ def _hold_out(names: list[str], fractions: Mapping[str, float]) -> dict[str, lis
     shuffled = [names[i] for i in np.random.default_rng(0).permutation(len(names))]
     held = {}
     for split, fraction in fractions.items():
-        share = check_number(f"{split}_fraction", fraction, 0, 1)
-        count = max(1, round(share * len(names))) if share else 0
+        count = held_out_count(split, fraction, len(names), needed=False)
         held[split], shuffled = sorted(shuffled[:count]), shuffled[count:]
     return held
 

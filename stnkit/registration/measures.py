@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from stnkit.nn import Transform
+from stnkit.nn._algebra import at_least_float32
 
 # For images from 0 to 1, a deviation of one grey level in 300: below it a window counts as flat.
 _FLAT_VARIANCE = 1e-5
@@ -15,7 +16,7 @@ DEFAULT_WINDOW = 9
 
 
 def mean_squared_error(first: Tensor, second: Tensor) -> Tensor:
-    return (_precise(first) - _precise(second)).square().flatten(1).mean(1)
+    return (at_least_float32(first) - at_least_float32(second)).square().flatten(1).mean(1)
 
 
 def local_correlation(first: Tensor, second: Tensor, window: int) -> Tensor:
@@ -24,7 +25,7 @@ def local_correlation(first: Tensor, second: Tensor, window: int) -> Tensor:
     Brightness and contrast may differ between the images, and from place to place. A flat window
     counts as 0, so an empty background keeps even a perfect match below 1.
     """
-    first, second = _precise(first), _precise(second)
+    first, second = at_least_float32(first), at_least_float32(second)
     inside = _Box.apply(torch.ones_like(second[:1, :1]), window)
     # Apart, so that no gradient is computed for the terms of a constant `second`.
     mean, square, product = _box_means([first, first * first, first * second], window, inside)
@@ -111,7 +112,3 @@ def _dice(found: Tensor, wanted: Tensor) -> Tensor:
     )
     scores = 2 * in_both / (in_found + in_wanted)
     return torch.where((names != 0) & (in_wanted > 0), scores, math.nan).nanmean()
-
-
-def _precise(images: Tensor) -> Tensor:
-    return images.to(torch.promote_types(images.dtype, torch.float32))

@@ -2,7 +2,6 @@
 
 import math
 import os
-import unicodedata
 import zlib
 from abc import ABC, abstractmethod
 from pathlib import Path
@@ -13,7 +12,15 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from stnkit.images import EXTENSIONS, ImageError, find_images, open_image, to_tensor, write_image
+from stnkit.images import (
+    EXTENSIONS,
+    ImageError,
+    composed,
+    find_images,
+    open_image,
+    to_tensor,
+    write_image,
+)
 
 _NIFTI_EXTENSIONS = (".nii", ".nii.gz")
 _MILLIMETRES = {"meter": 1000.0, "micron": 0.001}
@@ -186,8 +193,7 @@ def read_scan(path: Path, labels: bool = False) -> Scan:
 def scan_name(file: str) -> str:
     """A file's path without its extension, by which images and labels are matched."""
     name = os.path.splitext(file[:-3] if is_nifti(file) and file[-3:].lower() == ".gz" else file)[0]
-    # macOS stores an accent apart from its letter, and other systems together with it.
-    return unicodedata.normalize("NFC", name)
+    return composed(name)
 
 
 def find_scans(folder: Path) -> dict[str, Path]:
