@@ -19,7 +19,6 @@ from typing import Any, cast
 
 import hydra
 import torch
-from hydra.core.global_hydra import GlobalHydra
 from omegaconf import DictConfig, OmegaConf
 from speed import machine
 from table import report
@@ -29,7 +28,7 @@ from table.lanes import Job, run_side_by_side
 from table.plot import plot
 from table.training import Training
 
-from stnkit.cli.locations import CONFIG_DIR
+from stnkit.cli.locations import shipped_configs
 from stnkit.training.errors import RunError
 
 _URGENT_STEPS = 50_000
@@ -95,8 +94,7 @@ def main(composed: DictConfig) -> None:
     folder, device = Path(settings["output_dir"]), machine.choose_device(settings["device"])
     table = Table(folder, device, settings["test"])
 
-    GlobalHydra.instance().clear()
-    with hydra.initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
+    with shipped_configs():
         run_side_by_side(table.jobs(runs), device, settings["lanes"], deadline)
         results = {run: table.results[run] for run in runs if table.recall(run)}
         pictured = choose_runs(settings | {"cells": settings["pictured"]})

@@ -16,13 +16,12 @@ from typing import Any
 
 import hydra
 import torch
-from hydra.core.global_hydra import GlobalHydra
 from omegaconf import DictConfig
 from speed import machine
 from speed.tables import markdown_table
 from torch.utils.data import default_collate
 
-from stnkit.cli.locations import CONFIG_DIR
+from stnkit.cli.locations import shipped_configs
 from stnkit.registration.generated import Shapes
 from stnkit.registration.placement import Pair
 from stnkit.training.assembly import assemble
@@ -35,8 +34,7 @@ _DISPLACEMENT = 3.0
 
 
 def _task(overrides: Sequence[str]) -> Task:
-    GlobalHydra.instance().clear()
-    with hydra.initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
+    with shipped_configs():
         composed = hydra.compose("train", ["experiment=registration", "output_dir=.", *overrides])
     return assemble(resolve(composed))[1]
 

@@ -19,7 +19,6 @@ from typing import Any
 import hydra
 import torch
 import torch.nn.functional as F
-from hydra.core.global_hydra import GlobalHydra
 from lightning.pytorch import LightningModule, Trainer
 from omegaconf import DictConfig
 from speed import machine
@@ -28,7 +27,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, RandomSampler
 
 import stnkit.cli
-from stnkit.cli.locations import CONFIG_DIR
+from stnkit.cli.locations import shipped_configs
 from stnkit.data import RotateTranslateScale
 from stnkit.data.batches import Batch
 from stnkit.data.sources import LabelledImages
@@ -154,8 +153,7 @@ def run_command(overrides: list[str], steps: int, device: torch.device, folder: 
 def main(settings: DictConfig) -> None:
     device, folder = machine.choose_device(settings.device), Path(settings.output_dir)
     overrides = [*settings.overrides, f"data.root='{settings.root}'"]
-    GlobalHydra.instance().clear()
-    with hydra.initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
+    with shipped_configs():
         plain = resolve(hydra.compose("train", [*overrides, "backend=torch"]))
 
     rates = {}

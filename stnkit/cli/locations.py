@@ -1,11 +1,21 @@
 """Where the shipped configs are, and which of their keys name places on disk."""
 
+from contextlib import AbstractContextManager
 from pathlib import Path
+
+import hydra
+from hydra.core.global_hydra import GlobalHydra
 
 CONFIG_DIR = Path(__file__).parents[1] / "configs"
 
 _PATH_KEYS = {"output_dir", "resume", "checkpoint", "input", "output", "root", "weights"}
 _PATH_KEYS |= {"fixed", "labels", "fixed_labels", "atlas", "atlas_labels"}
+
+
+def shipped_configs() -> AbstractContextManager[None]:
+    """Within this `hydra.compose` reads stnkit's configs, inside another Hydra program too."""
+    GlobalHydra.instance().clear()
+    return hydra.initialize_config_dir(str(CONFIG_DIR), version_base="1.3")
 
 
 def is_bare_path(key: str, value: str) -> bool:

@@ -4,14 +4,16 @@ import contextlib
 import os
 import re
 from collections.abc import Iterator
+from typing import cast
 
 import hydra
 import yaml
 from hydra.errors import HydraException
+from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from stnkit.cli.locations import CONFIG_DIR
-from stnkit.training.config import MISSING_HEADER, describe_unknown_key, leaves
+from stnkit.cli.locations import shipped_configs
+from stnkit.training.config import MISSING_HEADER, Config, describe_unknown_key, settings_of
 from stnkit.training.errors import RunError
 
 _USER_FAULTS = (
@@ -61,7 +63,6 @@ def _describe(error: Exception) -> str:
 
 
 def _describe_unknown_key(unknown: str) -> str:
-    with hydra.initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
-        sections = hydra.compose("train").items_ex(resolve=False)
-    known = [name for key, node in sections for name, _ in leaves(str(key), node)]
-    return describe_unknown_key(unknown, known)
+    with shipped_configs():
+        defaults = cast(Config, OmegaConf.to_container(hydra.compose("train")))
+    return describe_unknown_key(unknown, settings_of(defaults))

@@ -1,15 +1,16 @@
 """`stnkit evaluate`, `predict` and `export`: a checkpoint, and a few KEY=VALUE settings."""
 
-import difflib
 from collections.abc import Sequence
 from pkgutil import resolve_name
-from typing import Any, cast
+from typing import cast
 
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError
 
 from stnkit.cli.locations import CONFIG_DIR, is_bare_path
 from stnkit.cli.messages import brief_errors
+from stnkit.training.config import Config, describe_unknown_key, settings_of
+from stnkit.training.errors import RunError
 
 _FUNCTIONS = {
     "evaluate": "stnkit.training.evaluation:evaluate",
@@ -28,27 +29,26 @@ def main(command: str, arguments: Sequence[str]) -> None:
         resolve_name(_FUNCTIONS[command])(options)
 
 
-def _read_options(command: str, options: DictConfig, arguments: Sequence[str]) -> dict[str, Any]:
+def _read_options(command: str, options: DictConfig, arguments: Sequence[str]) -> Config:
     see_help = f"`stnkit {command} --help` lists the keys."
+    required = sorted(OmegaConf.missing_keys(options))
+    known = list(settings_of(cast(Config, OmegaConf.to_container(options))))
     OmegaConf.set_struct(options, True)
     if "data" in options:
         OmegaConf.set_struct(options.data, False)  # Its keys depend on the checkpoint.
     for argument in arguments:
         key, equals, value = argument.lstrip("+").partition("=")
         if not equals:
-            raise SystemExit(f"stnkit: expected KEY=VALUE, got {argument!r}. {see_help}")
+            raise RunError(f"expected KEY=VALUE, got {argument!r}. {see_help}")
         try:
             if is_bare_path(key, value):
                 OmegaConf.update(options, key, value)
             else:
                 options.merge_with_dotlist([f"{key}={value}"])
         except (ConfigAttributeError, ConfigKeyError):
-            close = difflib.get_close_matches(key, [str(name) for name in options], n=1)
-            hint = f"; did you mean {close[0]!r}?" if close else "."
-            raise SystemExit(f"stnkit: unknown key {key!r}{hint} {see_help}") from None
-    given = cast(dict[str, Any], OmegaConf.to_container(options))
-    required = OmegaConf.load(CONFIG_DIR / f"{command}.yaml")
-    for key in sorted(OmegaConf.missing_keys(required)):
+            raise RunError(describe_unknown_key(key, known, f"{command} --help")) from None
+    given = cast(Config, OmegaConf.to_container(options))
+    for key in required:
         if not isinstance(given[key], str) or given[key] in ("???", ""):
-            raise SystemExit(f"stnkit: {command} needs {key}=PATH. {see_help}")
+            raise RunError(f"{command} needs {key}=PATH. {see_help}")
     return given

@@ -2,7 +2,7 @@
 
 import difflib
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, cast
 
@@ -19,6 +19,7 @@ MISSING_HEADER = "the very first line of this config file must be `# @package _g
 
 SECTIONS = ("data", "model", "task", "optimizer", "schedule", "trainer")
 _SETTINGS = ("output_dir", "seed", "resume", "backend", "threads", "compile", "matmul_precision")
+DATA_PATHS = ("root", "atlas", "atlas_labels")
 _KEYS = (*_SETTINGS, "trusted", *SECTIONS)
 
 
@@ -55,7 +56,7 @@ def resolve(composed: DictConfig) -> Config:
 
 
 def check(config: Config) -> Config:
-    """Return `config` with `data.root` absolute, so that its checkpoints work from any folder."""
+    """Return `config` with the data's paths absolute, so that checkpoints work from any folder."""
     with blame("config"):
         for key in config:
             if key in ("experiment", "recipe"):
@@ -80,9 +81,9 @@ def check(config: Config) -> Config:
         for key in ("lr", "weight_decay", "momentum"):
             check_number(f"optimizer.{key}", config["optimizer"].get(key, 0))
         _check_trainer(config["trainer"])
-        for name, value in (leaf for key in config for leaf in leaves(key, config[key])):
+        for name, value in settings_of(config).items():
             _check_plain(name, value)
-    _anchor_roots(config["data"])
+    _anchor_paths(config["data"])
     return config
 
 
@@ -95,18 +96,18 @@ def _check_plain(name: str, value: object) -> None:
         raise ValueError(f"{name} must be text, a number, a list or a group, got {value!r}")
 
 
-def _anchor_roots(settings: Config) -> None:
+def _anchor_paths(settings: Config) -> None:
     for key, value in settings.items():
         if isinstance(value, dict):
-            _anchor_roots(value)
-        elif key == "root" and isinstance(value, str) and not value.startswith("~"):
+            _anchor_paths(value)
+        elif key in DATA_PATHS and isinstance(value, str) and not value.startswith("~"):
             settings[key] = value if "://" in value else os.path.abspath(value)
 
 
-def describe_unknown_key(key: str, known: Iterable[str]) -> str:
+def describe_unknown_key(key: str, known: Iterable[str], command: str = "train --cfg job") -> str:
     close = difflib.get_close_matches(key, known, n=1, cutoff=0.7)
     hint = f"; did you mean {close[0]!r}?" if close else "."
-    return f"unknown key {key!r}{hint} `stnkit train --cfg job` lists the keys."
+    return f"unknown key {key!r}{hint} `stnkit {command}` lists the keys."
 
 
 def _check_trainer(trainer: Config) -> None:
@@ -121,10 +122,10 @@ def _check_trainer(trainer: Config) -> None:
             )
 
 
-def leaves(key: str, node: object) -> Iterator[tuple[str, object]]:
-    """Yield the dotted name and the value of every setting under `key`."""
-    if isinstance(node, Mapping):
-        for name, child in node.items():
-            yield from leaves(f"{key}.{name}", child)
-    else:
-        yield key, node
+def settings_of(config: Config, prefix: str = "") -> Config:
+    """Return every setting under its dotted name."""
+    flat: Config = {}
+    for key, value in config.items():
+        name = f"{prefix}{key}"
+        flat |= settings_of(value, f"{name}.") if isinstance(value, dict) else {name: value}
+    return flat

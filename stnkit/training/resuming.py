@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from stnkit.training.checkpoints import Checkpoint, read_checkpoint
-from stnkit.training.config import SECTIONS, Config, check, leaves
+from stnkit.training.config import DATA_PATHS, SECTIONS, Config, check, settings_of
 from stnkit.training.errors import RunError
 from stnkit.training.files import replacing
 from stnkit.training.run_folder import RunFolder
@@ -15,7 +15,7 @@ from stnkit.training.trust import check_trust
 _PER_COMMAND = ("output_dir", "resume", "trusted")
 # Where and how fast a run goes may change. What it learns from, and how, may not.
 _FREE_SETTINGS = (*_PER_COMMAND, "backend", "threads", "compile", "matmul_precision")
-_FREE_NAMES = ("root", "workers", "evaluation_batch_size", "cuda_graph")
+_FREE_NAMES = (*DATA_PATHS, "workers", "evaluation_batch_size", "cuda_graph")
 
 
 def stored(config: Config) -> Config:
@@ -68,9 +68,7 @@ def check_continues(checkpoint: Checkpoint, config: Config) -> None:
 
 def _changes(saved: Config, config: Config) -> list[str]:
     before, now = (
-        {"trainer.accumulate_grad_batches": 1}
-        | dict(leaf for key in source for leaf in leaves(key, source[key]))
-        for source in (saved, config)
+        {"trainer.accumulate_grad_batches": 1} | settings_of(source) for source in (saved, config)
     )
     return [
         f"{key} was {before.get(key)!r} and is now {now.get(key)!r}"

@@ -5,7 +5,7 @@ import hydra
 import pytest
 import torch
 
-from stnkit.cli.locations import CONFIG_DIR
+from stnkit.cli.locations import CONFIG_DIR, shipped_configs
 from stnkit.data import (
     Addition,
     Cluttered,
@@ -39,7 +39,7 @@ def distort(distortion, images, index=None):
 
 
 def configured(name):
-    with hydra.initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
+    with shipped_configs():
         config = hydra.compose("train", [f"data/distortion={name}"])
     return hydra.utils.instantiate(config.data.distortion, _convert_="all")
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 from omegaconf import OmegaConf
 
-from stnkit.cli.locations import CONFIG_DIR
+from stnkit.cli.locations import CONFIG_DIR, shipped_configs
 from stnkit.training.checkpoints import build_model, load_model
 from stnkit.training.trust import check_trust
 
@@ -29,7 +29,7 @@ _NEEDS = {
 )
 def test_an_option_builds_a_model_that_a_checkpoint_may_name(choice):
     base = ["model=st_cnn"] if choice.startswith("model/") else []
-    with hydra.initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
+    with shipped_configs():
         composed = hydra.compose("train", [*base, choice, *_NEEDS.get(choice, [])])
     settings = OmegaConf.to_container(composed.model, resolve=True)
     check_trust(settings, Path(choice), trusted=False)

@@ -93,18 +93,19 @@ def pictures(tmp_path):
 
 @pytest.mark.parametrize("atlas", [False, True])
 def test_evaluate_repeats_the_test_whatever_is_added(
-    train, cli, metrics, pictures, tmp_path, atlas
+    train, cli, metrics, pictures, monkeypatch, atlas
 ):
-    chosen = [f"data.atlas={pictures}/images/0.png", f"data.atlas_labels={pictures}/labels/0.png"]
+    chosen = ["data.atlas=pictures/images/0.png", "data.atlas_labels=pictures/labels/0.png"]
     folder = train(*SCANS, f"data.root={pictures}", *chosen * atlas)
     Image.new("L", (9, 9)).save(pictures / "images/new.png")
+    monkeypatch.chdir(folder)
     cli(
         "evaluate",
         f"checkpoint={folder}/checkpoints/best.ckpt",
         "output_dir=again",
         "trainer.accelerator=cpu",
     )
-    again = metrics(tmp_path / "again")
+    again = metrics(folder / "again")
     assert "test/dice" in again and again.items() <= metrics(folder).items()
 
 

@@ -195,6 +195,7 @@ def test_an_exported_model_gives_the_same_logits(trained, cli, tmp_path):
         (["evaluate"], "evaluate needs checkpoint=PATH"),
         (["evaluate", "best.ckpt"], "expected KEY=VALUE, got 'best.ckpt'"),
         (["evaluate", "checkpont=a"], "unknown key 'checkpont'; did you mean 'checkpoint'"),
+        (["predict", "trainer.acelerator=cpu"], "did you mean 'trainer.accelerator'"),
         (["evaluate", "checkpoint=."], "must be a file such as"),
         (["evaluate", "checkpoint=a", "trainer.max_steps=1"], "unknown key 'trainer.max_steps'"),
         (["predict", "checkpoint=a", "input=."], "predict needs output_dir=PATH"),
