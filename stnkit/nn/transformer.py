@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 
 from stnkit.functional._arguments import FillLike, spatial_size
@@ -31,7 +32,6 @@ class SpatialTransformer(nn.Module):
         part: What `transforms` lists, if there are several: "head" or "step".
 
     Example:
-        >>> import torch
         >>> from stnkit import Affine
         >>> localizer = nn.Sequential(nn.Flatten(), nn.Linear(42 * 42, 6))
         >>> transformer = SpatialTransformer(localizer, Affine(), (28, 28))
@@ -99,9 +99,20 @@ class SpatialTransformer(nn.Module):
             return self._read(self.warp, input, transform.matrix)
         return self._read(self.sampler, input, self.affine_grid(transform.matrix))
 
-    def forward(self, input: Tensor, guide: Tensor | None = None) -> Tensor:
-        """Warp `input`. The localiser reads `guide`, such as deep features, or else `input`."""
-        return self.sample(input, self.localize(input, guide))
+    def forward(
+        self,
+        input: Tensor,
+        guide: Tensor | None = None,
+        *,
+        transforms: Sequence[Transform] | None = None,
+    ) -> Tensor:
+        """Warp `input`. The localiser reads `guide`, such as deep features, or else `input`.
+
+        Given the result of `transforms` for these arguments, the localiser does not run again.
+        """
+        if transforms is None:
+            return self.sample(input, self.localize(input, guide))
+        return torch.cat([self.sample(input, each) for each in transforms[-self.num_crops :]], 1)
 
     def _describe(self, parameters: Tensor, input: Tensor) -> Transform:
         if input.ndim != len(self.size) + 2:

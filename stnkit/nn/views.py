@@ -29,28 +29,36 @@ class View:
         return self.transformer.sample(self.input, self.transform)
 
 
-def find_views(model: nn.Module, *inputs: Any) -> list[View]:
-    """Run `model(*inputs)`, and return the views of its transformers in the order of their calls.
-
-    The localisers run twice, so put the model in evaluation mode first.
-    """
-    names = {
+def name_transformers(model: nn.Module) -> dict[SpatialTransformer, str]:
+    return {
         module: name or "transformer"
         for name, module in model.named_modules()
         if isinstance(module, SpatialTransformer)
     }
+
+
+def find_views(model: nn.Module, *inputs: Any) -> list[View]:
+    """Run `model(*inputs)`, and return the views of its transformers in the order of their calls.
+
+    A subclass with a `forward` of its own runs its localiser twice, so it needs evaluation mode.
+    """
+    names = name_transformers(model)
     views: list[View] = []
     calls: Counter[nn.Module] = Counter()
 
-    def record(module: SpatialTransformer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def record(module: SpatialTransformer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         calls[module] += 1
         name = names[module] + (f"/call{calls[module]}" if calls[module] > 1 else "")
         input = args[0] if args else kwargs["input"]
-        transforms = module.transforms(*args, **kwargs)
+        given = dict(kwargs)
+        transforms = given.pop("transforms", None) or module.transforms(*args, **given)
         for number, transform in enumerate(transforms, 1):
             part = f"/{module.part}{number}" if module.part else ""
             final = number > len(transforms) - module.num_crops
             views.append(View(name + part, module, input, transform, final))
+        if type(module).forward is SpatialTransformer.forward:
+            return args, kwargs | {"transforms": transforms}
+        return None
 
     hooks = [module.register_forward_pre_hook(record, with_kwargs=True) for module in names]
     try:

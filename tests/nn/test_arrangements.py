@@ -103,6 +103,31 @@ def test_a_transformer_called_twice_has_two_names():
     assert [view.name for view in views] == ["0", "0/call2"]
 
 
+@pytest.mark.parametrize("kind", ["single", *ARRANGEMENTS])
+def test_finding_the_views_changes_neither_the_output_nor_the_localizers_work(kind):
+    arrangement = ARRANGEMENTS.get(kind, stnkit.SpatialTransformer)
+    transformer, images = arranged(arrangement, stnkit.Affine(), (2, 5, 6)), torch.rand(4, 2, 5, 6)
+    for parameter in transformer.parameters():
+        nn.init.normal_(parameter, std=0.02)
+    outputs, calls = [], []
+    transformer.register_forward_hook(lambda module, args, output: outputs.append(output))
+    transformer.localizer.register_forward_hook(lambda *_: calls.append(len(outputs)))
+    transformer(images)
+    find_views(transformer, images)
+    assert calls.count(0) == calls.count(1)
+    torch.testing.assert_close(*outputs)
+
+
+def test_a_subclass_with_its_own_forward_has_views():
+    class Doubling(stnkit.SpatialTransformer):
+        def forward(self, input):
+            return 2 * self.sample(input, self.localize(input))
+
+    images = torch.rand(1, 1, 4, 4)
+    (view,) = find_views(arranged(Doubling, stnkit.Affine(), (1, 4, 4)), images)
+    assert torch.equal(view.output, images)
+
+
 @pytest.mark.parametrize("kind", ["parallel", "recurrent"])
 def test_each_crop_learns_to_find_its_own_object(kind):
     transformer = arranged(ARRANGEMENTS[kind], stnkit.Translation(), (3, 10, 10))
