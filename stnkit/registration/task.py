@@ -4,7 +4,6 @@ from collections import defaultdict
 from typing import Any
 
 import torch
-from lightning.pytorch.loggers import TensorBoardLogger
 from torch import Tensor
 from torchvision.utils import make_grid
 
@@ -81,10 +80,7 @@ class Registration(Task):
     def validation_step(self, batch: Pair, batch_idx: int) -> None:
         warped = self._score(batch)
         if batch_idx == 0 and self.trainer.is_global_zero:
-            for logger in self.loggers:
-                if isinstance(logger, TensorBoardLogger):
-                    picture = _picture(batch.images, warped)
-                    logger.experiment.add_image("val/pairs", picture, self.global_step - 1)
+            self.log_picture("val/pairs", _picture(batch.images, warped))
 
     def test_step(self, batch: Pair) -> None:
         self._score(batch)
@@ -114,12 +110,10 @@ class Registration(Task):
     def _log_split(self, split: str) -> None:
         scores = [torch.cat([torch.empty(0), *self._scores.pop(name, [])]) for name in _METRICS]
         totals = torch.tensor([[s.sum().item(), len(s)] for s in scores], dtype=torch.float64)
-        if self.trainer.world_size > 1:
-            totals = self.trainer.strategy.reduce(totals.to(self.device), reduce_op="sum")
+        totals = self.sum_over_ranks(totals)
         for name, (total, count) in zip(_METRICS, totals.tolist(), strict=True):
             if count:
-                options: dict[str, Any] = {"sync_dist": True, "reduce_fx": "max"}
-                self.log(f"{split}/{name}", total / count, prog_bar=name == "dice", **options)
+                self.log_score(f"{split}/{name}", total / count, prog_bar=name == "dice")
 
 
 def _picture(pairs: Tensor, warped: Tensor) -> Tensor:

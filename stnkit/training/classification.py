@@ -73,10 +73,6 @@ class Classification(Task):
         # Sums in float64 and one division: the same however the batches are shared among ranks.
         tallies = torch.stack([torch.zeros(3, device=self.device), *self._tallies])
         self._tallies.clear()
-        totals = tallies.cpu().double().sum(0)
-        if self.trainer.world_size > 1:
-            totals = self.trainer.strategy.reduce(totals.to(self.device), reduce_op="sum")
+        totals = self.sum_over_ranks(tallies.cpu().double().sum(0))
         for name, value in self.summarize(split, totals).items():
-            self.log(
-                name, value, prog_bar=name.endswith("percent"), sync_dist=True, reduce_fx="max"
-            )
+            self.log_score(name, value, prog_bar=name.endswith("percent"))

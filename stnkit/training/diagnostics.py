@@ -1,15 +1,15 @@
 """What each transformer of a model does with one fixed batch, recorded at every validation."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.loggers import TensorBoardLogger
-from torch import Tensor
+from torch import Tensor, nn
 
-from stnkit.nn import SpatialTransformer, View, find_views
+from stnkit.nn.views import View, find_views, name_transformers
 from stnkit.training.pictures import grid_picture, mean_picture, region_picture
 
 _PICTURED_IMAGES = 8
@@ -24,23 +24,12 @@ class OffImageWarning(UserWarning):
 class TransformerDiagnostics(Callback):
     """Logs figures and pictures for each head and step, and warns of one that leaves the image.
 
-    It needs a `Task` whose batches start with the model's input. The fixed batch is the first of
-    validation. The gradient norm is that of the training batch, at each logging step.
+    It needs a `Task` whose batches are images and labels. The fixed batch is the first of
+    validation.
     """
 
     def __init__(self) -> None:
         self._warned: set[str] = set()
-
-    def on_train_batch_end(
-        self, trainer: Trainer, task: Any, outputs: Any, batch: Any, batch_idx: int
-    ) -> None:
-        if not (task.is_logging_batch(batch_idx) and trainer.is_global_zero and trainer.loggers):
-            return
-        for name, module in task.model.named_modules():
-            if isinstance(module, SpatialTransformer):
-                gradients = [p.grad for p in module.parameters() if p.grad is not None]
-                norm = torch.nn.utils.get_total_norm(gradients)
-                _log(trainer, name or "transformer", {"gradient_norm": norm})
 
     def on_validation_batch_end(
         self,
@@ -63,11 +52,15 @@ class TransformerDiagnostics(Callback):
             self._warn_once(view.name, figures["off_image_percent"].item(), trainer.global_step)
             if view.input.ndim == 4:
                 classes = labels if labels.shape == view.input.shape[:1] else None
-                _show(trainer, f"{view.name}/means", mean_picture(view, classes))
+                task.log_picture(f"{view.name}/means", mean_picture(view, classes))
         for view in examples:
             if view.input.ndim == 4:
-                _show(trainer, f"{view.name}/regions", region_picture(view))
-                _show(trainer, f"{view.name}/grid", grid_picture(view))
+                task.log_picture(f"{view.name}/regions", region_picture(view))
+                task.log_picture(f"{view.name}/grid", grid_picture(view))
+        # With gradients, a whole validation batch might not fit where a training batch does.
+        count = getattr(trainer.datamodule, "batch_size", _PICTURED_IMAGES)  # type: ignore[attr-defined]
+        for name, norm in gradient_norms(task, [part[:count] for part in batch]).items():
+            _log(trainer, name, {"gradient_norm": norm})
 
     def _warn_once(self, name: str, percent: float, step: int) -> None:
         if percent > _OFF_IMAGE_LIMIT_PERCENT and name not in self._warned:
@@ -93,13 +86,35 @@ def measure(view: View) -> dict[str, Tensor]:
     return {name: values.mean() for name, values in figures.items()}
 
 
+@torch.inference_mode(False)
+@torch.enable_grad()
+def gradient_norms(task: Any, batch: Sequence[Tensor]) -> dict[str, Tensor]:
+    """Return the norm of the training loss's gradient by each transformer. No `grad` changes."""
+    weights = {
+        name: found
+        for module, name in name_transformers(task.model).items()
+        if (found := [weight for weight in module.parameters() if weight.requires_grad])
+    }
+    if not weights:
+        return {}
+    # cuDNN's recurrent layers have no backward in evaluation mode.
+    recurrent = any(isinstance(module, nn.RNNBase) for module in task.model.modules())
+    with (
+        torch.backends.cudnn.flags(enabled=False) if recurrent else nullcontext(),
+        task.trainer.precision_plugin.forward_context(),
+    ):
+        loss = task.training_loss([part.clone() for part in batch])
+    flat = [weight for group in weights.values() for weight in group]
+    gradients = dict(
+        zip(flat, torch.autograd.grad(loss, flat, materialize_grads=True), strict=True)
+    )
+    return {
+        name: nn.utils.get_total_norm([gradients[weight] for weight in group])
+        for name, group in weights.items()
+    }
+
+
 def _log(trainer: Trainer, prefix: str, figures: Mapping[str, Tensor]) -> None:
     scalars = {f"{prefix}/{name}": value.item() for name, value in figures.items()}
     for logger in trainer.loggers:
         logger.log_metrics(scalars, trainer.global_step - 1)
-
-
-def _show(trainer: Trainer, tag: str, picture: Tensor) -> None:
-    for logger in trainer.loggers:
-        if isinstance(logger, TensorBoardLogger):
-            logger.experiment.add_image(tag, picture, trainer.global_step - 1)

@@ -1,16 +1,17 @@
-"""What every task shares: the optimiser, the schedule and the training step."""
+"""What every task shares: the optimiser, the schedule, the training step and logging."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 from lightning.pytorch import LightningModule
+from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
 from stnkit._settings import check_flag, check_number
-from stnkit.nn.transformer import SpatialTransformer
+from stnkit.nn.views import name_transformers
 from stnkit.training.replay import ReplayedStep
 from stnkit.training.replay_loop import start_replaying, stop_replaying
 
@@ -57,21 +58,23 @@ class Task(LightningModule):
         """Return the scalar to minimise. A replay skips this code, so it must not log or count."""
         raise NotImplementedError
 
-    def is_logging_batch(self, batch_idx: int) -> bool:
-        """Whether the training batch just done has ended a step whose values are logged."""
-        trainer = self.trainer
-        step, interval = trainer.global_step, trainer.log_every_n_steps  # type: ignore[attr-defined]
-        due = bool(interval) and (step % interval == 0 or step == trainer.max_steps)
-        return due and (batch_idx + 1) % trainer.accumulate_grad_batches == 0
+    def sum_over_ranks(self, totals: Tensor) -> Tensor:
+        if self.trainer.world_size > 1:
+            totals = self.trainer.strategy.reduce(totals.to(self.device), reduce_op="sum")
+        return totals
+
+    def log_score(self, name: str, value: float, prog_bar: bool) -> None:
+        """Log a value that is the same on every rank. Their mean could round it."""
+        self.log(name, value, prog_bar=prog_bar, sync_dist=True, reduce_fx="max")
+
+    def log_picture(self, tag: str, picture: Tensor) -> None:
+        for logger in self.loggers:
+            if isinstance(logger, TensorBoardLogger):
+                logger.experiment.add_image(tag, picture, self.global_step - 1)
 
     def build_optimizer(self) -> Optimizer:
         """Return a new optimiser with the transformers' parameters in a group of their own."""
-        localizing = {
-            parameter
-            for module in self.model.modules()
-            if isinstance(module, SpatialTransformer)
-            for parameter in module.parameters()
-        }
+        localizing = {p for module in name_transformers(self.model) for p in module.parameters()}
         members = {
             "classifier": [p for p in self.model.parameters() if p not in localizing],
             "localizer": [p for p in self.model.parameters() if p in localizing],
@@ -111,10 +114,13 @@ class Task(LightningModule):
             self._replayed = start_replaying(self, self.training_loss)
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        trainer = self.trainer
+        step, interval = trainer.global_step, trainer.log_every_n_steps  # type: ignore[attr-defined]
+        due = bool(interval) and (step % interval == 0 or step == trainer.max_steps)
         # The progress bar reads a logged value back at once, which makes the host wait for the GPU.
-        if self.is_logging_batch(batch_idx):
+        if due and (batch_idx + 1) % trainer.accumulate_grad_batches == 0:
             # Lightning has divided the loss by the number of batches in a step.
-            loss = outputs["loss"] * self.trainer.accumulate_grad_batches
+            loss = outputs["loss"] * trainer.accumulate_grad_batches
             self.log("train/loss", loss, prog_bar=True)
 
     def on_train_end(self) -> None:

@@ -1,9 +1,15 @@
 import pytest
 import torch
+from lightning.pytorch import Trainer
+from lightning.pytorch.loggers.logger import DummyLogger
 from torch import nn
+from torch.utils.data import DataLoader
 
 from stnkit import Affine, SpatialTransformer
+from stnkit.data import DistortedImages, RotateTranslateScale
 from stnkit.nn import find_views
+from stnkit.training.checkpoints import load_model
+from stnkit.training.classification import Classification
 from stnkit.training.diagnostics import measure
 from stnkit.training.pictures import grid_picture, mean_picture, region_picture
 
@@ -60,5 +66,46 @@ def test_every_head_and_step_is_logged(train, events, curve, arrangement, parts)
     ]:
         assert {f"transformer/{p}/{name}" for p in parts for name in names} <= set(tags[kind])
     norms = curve(folder, "transformer/gradient_norm")
-    assert list(norms) == [0, 1]
-    assert min(norms.values()) > 0
+    assert list(norms) == [1] and norms[1] > 0
+
+
+def test_the_gradient_norm_is_the_fixed_batchs_and_changes_no_weight(train, curve, saved, device):
+    common = ["trainer.val_check_interval=2", "+model.localizer.batch_norm=true"]
+    common.append(f"trainer.accelerator={device.type}")
+    folder = train(*common)
+    model = load_model(folder / "checkpoints/last.ckpt")
+    images, labels = next(
+        iter(DistortedImages("digits", ".", RotateTranslateScale(), 16).val_dataloader())
+    )
+    nn.functional.cross_entropy(model(images[:16]), labels[:16], label_smoothing=0.1).backward()
+    expected = torch.cat(
+        [weight.grad.flatten() for weight in model.transformer.parameters()]
+    ).norm()
+    norms = curve(folder, "transformer/gradient_norm")
+    tolerance = 1e-4 if device.type == "cpu" else 0.1  # cuDNN's convolutions use TF32.
+    assert list(norms) == [1, 3]
+    assert norms[3] == pytest.approx(expected.item(), rel=tolerance)
+    if device.type == "cpu":
+        unwatched = train(*common, "+trainer.limit_val_batches=0")
+        weights = [saved(run)["state_dict"] for run in (folder, unwatched)]
+        torch.testing.assert_close(*weights, rtol=0, atol=0)
+
+
+def test_frozen_and_recurrent_models_validate_outside_a_run(device):
+    class Rows(nn.GRU):
+        def forward(self, images):
+            return super().forward(images[:, 0])[0][:, -1]
+
+    frozen, learning = (
+        SpatialTransformer(Rows(6, 6, batch_first=True), Affine(), (6, 6)) for _ in "ab"
+    )
+    model = nn.Sequential(frozen.requires_grad_(False), learning, nn.Flatten())
+    logger, logged = DummyLogger(), {}
+    logger.log_metrics = lambda metrics, step: logged.update(metrics)
+    Trainer(accelerator=device.type, devices=1, logger=logger, enable_progress_bar=False).validate(
+        Classification(model, torch.optim.SGD, abs),
+        DataLoader([(torch.rand(1, 6, 6), label) for label in range(3)], 3),
+        verbose=False,
+    )
+    assert [name for name in logged if "gradient" in name] == ["1/gradient_norm"]
+    assert logged["1/gradient_norm"] > 0
