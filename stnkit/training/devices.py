@@ -1,10 +1,12 @@
-"""The CPU threads, and the one device on which a trained model runs."""
+"""The CPU threads, and the device on which a model runs."""
 
 import contextlib
+import sys
 from typing import Any
 
 import torch
 
+from stnkit._ops import library
 from stnkit._settings import check_choice, check_count
 from stnkit.training.config import Config, blame
 from stnkit.training.errors import RunError
@@ -31,6 +33,12 @@ def prepare_device(options: Config, run: Config) -> torch.device:
         kind = check_choice("trainer.accelerator", trainer["accelerator"], kinds)
         devices = trainer["devices"]
         index = check_count("trainer.devices", devices[0], 0) if isinstance(devices, list) else 0
+    device = _find_device(kind, index)
+    check_kernels(device, kind)
+    return device
+
+
+def _find_device(kind: str, index: int) -> torch.device:
     found = None if kind == "cpu" else torch.accelerator.current_accelerator(check_available=True)
     if found is None and kind in ("auto", "cpu"):
         return torch.device("cpu")
@@ -39,6 +47,22 @@ def prepare_device(options: Config, run: Config) -> torch.device:
     if index >= (count := torch.accelerator.device_count()):
         raise RunError(f"trainer.devices names GPU {index}, and this machine has {count}")
     return torch.device(found.type, index)
+
+
+def check_kernels(device: torch.device, accelerator: object) -> None:
+    """pip hides the build's notice of missing CUDA kernels, so give it where a GPU was welcome."""
+    if library.cuda_failure is None or (device.type == "cuda" and torch.version.hip):
+        return
+    if device.type == "cuda":
+        raise RunError(
+            f"the GPU needs stnkit's CUDA kernels, but {library.cuda_failure}. "
+            f"{library.HOW_TO_REBUILD}, or pass trainer.accelerator=cpu"
+        )
+    if device.type == "cpu" and accelerator != "cpu":
+        print(
+            f"stnkit: running on CPU kernels only. No CUDA kernels: {library.cuda_failure}",
+            file=sys.stderr,
+        )
 
 
 def autocast(device: torch.device, precision: str) -> contextlib.AbstractContextManager[Any]:

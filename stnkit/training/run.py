@@ -21,9 +21,10 @@ from stnkit.training.callbacks import (
     Throughput,
     ValidateLastStep,
 )
-from stnkit.training.checkpoints import Record, read_checkpoint
+from stnkit.training.checkpoints import Checkpoint, Record, read_checkpoint
 from stnkit.training.config import Config, blame, build
 from stnkit.training.console import print_metrics, quieten_lightning
+from stnkit.training.devices import check_kernels
 from stnkit.training.errors import Diverged, Interrupted, RunError
 from stnkit.training.evaluation import score
 from stnkit.training.files import write_json
@@ -49,6 +50,7 @@ def train(config: Config) -> dict[str, float]:
 
     throughput, saver = Throughput(), Saver(folder, record, task.monitor)
     trainer = _build_trainer(config, folder, [throughput, saver])
+    check_kernels(trainer.strategy.root_device, config["trainer"].get("accelerator", "auto"))
     if trainer.is_global_zero:
         if resumed is None:
             folder.claim(config)

@@ -7,6 +7,7 @@ import torch
 
 import stnkit
 from stnkit import functional
+from stnkit._ops import library
 from stnkit.functional import (
     affine_grid,
     grid_sample,
@@ -18,6 +19,8 @@ from stnkit.functional import (
 )
 
 from .checks import run_python
+from .recording import stnkit_calls
+from .tables import BASICS
 
 IMAGE, GRID, THETA = torch.zeros(2, 3, 4, 5), torch.zeros(2, 6, 7, 2), torch.zeros(2, 2, 3)
 VALUES, INDEX = torch.zeros(2, 3, 6, 7), torch.tensor([0, 1])
@@ -177,3 +180,14 @@ def test_result_larger_than_memory_is_refused_even_if_granted(name, monkeypatch)
     tensors = {"affine_grid": [theta], "warp": [image, theta], "resize": [image]}
     with pytest.raises(torch.OutOfMemoryError, match="fits in memory"):
         getattr(functional, name)(*tensors.get(name, [image, torch.zeros(1, 4, 4, 2)]), (200, 200))
+
+
+def test_a_build_without_cuda_kernels_says_how_to_rebuild():
+    if not library.cuda_failure:
+        pytest.skip("this build has them")
+    (operator, arguments), *_ = [
+        c for c in stnkit_calls(BASICS[0], "cpu") if c[0]._schema.is_mutable
+    ]
+    as_on_a_gpu = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
+    with pytest.raises(RuntimeError, match=r"needs stnkit's CUDA kernels, but .*STNKIT_CUDA=ON"):
+        operator.redispatch(as_on_a_gpu, *arguments)
