@@ -4,11 +4,13 @@ import json
 import sys
 
 from stnkit.training.errors import RunError
+from stnkit.training.resuming import read_resumed
 from stnkit.training.run import train
 
 if __name__ == "__main__":
     try:
-        train(json.loads(sys.argv[1]))
+        config = json.loads(sys.argv[1])
+        train(config, read_resumed(config))
     except (RunError, OSError) as error:
         sys.exit(f"stnkit: {error}")
     except KeyboardInterrupt:

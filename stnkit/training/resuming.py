@@ -23,6 +23,10 @@ def stored(config: Config) -> Config:
     return {key: value for key, value in config.items() if key not in _PER_COMMAND}
 
 
+def read_resumed(config: Config) -> Checkpoint | None:
+    return None if config["resume"] is None else read_checkpoint(config["resume"])
+
+
 def _is_free(key: str) -> bool:
     if key == "trainer.accumulate_grad_batches":  # The place in the data is counted in it.
         return False
@@ -32,15 +36,14 @@ def _is_free(key: str) -> bool:
     )
 
 
-def inherit(config: Config, overrides: Sequence[str]) -> Config:
+def inherit(config: Config, checkpoint: Checkpoint, overrides: Sequence[str]) -> Config:
     """Return the checkpoint's config with the overrides applied, if none of them describes a run.
 
     Otherwise the command line is the whole description, and `config` is returned.
     """
     keys = [override.partition("=")[0].lstrip("+") for override in overrides]
-    if config["resume"] is None or not all(map(_is_free, keys)):
+    if not all(map(_is_free, keys)):
         return config
-    checkpoint = read_checkpoint(config["resume"])
     check_trust(checkpoint.record.config, checkpoint.path, config["trusted"])
     settings = {key: value for key, value in config.items() if key not in SECTIONS}
     inherited = settings | copy.deepcopy(stored(checkpoint.record.config))
@@ -80,7 +83,9 @@ def _changes(saved: Config, config: Config) -> list[str]:
 def take_over(folder: RunFolder, checkpoint: Checkpoint, config: Config) -> float | None:
     """Ready `folder` to continue from `checkpoint`, and return the score of its `best.ckpt`."""
     best_path = checkpoint.path.with_name(folder.best_checkpoint.name)
-    best = read_checkpoint(best_path) if best_path.exists() else None
+    best = None
+    if best_path.exists():
+        best = checkpoint if best_path == checkpoint.path else read_checkpoint(best_path)
     if folder.holds(checkpoint.path):
         last = folder.last_checkpoint
         if last.exists() and not last.samefile(checkpoint.path):

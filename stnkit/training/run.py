@@ -34,14 +34,14 @@ from stnkit.training.run_folder import RunFolder
 from stnkit.training.saving import AtomicCheckpointIO, Saver
 
 
-def train(config: Config) -> dict[str, float]:
+def train(config: Config, resumed: Checkpoint | None) -> dict[str, float]:
     """Train, test the weights that did best on validation data, and return the metrics.
 
-    Only rank 0 writes and tests. The other ranks return no metrics.
+    `resumed` is the checkpoint that the config names. Only rank 0 writes and tests.
+    The other ranks return no metrics.
     """
     quieten_lightning()
     folder = RunFolder(Path(config["output_dir"]))
-    resumed = None if config["resume"] is None else read_checkpoint(config["resume"])
     if resumed is not None:
         resuming.check_continues(resumed, config)
     data, task = assemble(config, resumed)
@@ -49,7 +49,7 @@ def train(config: Config) -> dict[str, float]:
     record = Record(task.kind, shape, class_names(data), resuming.stored(config), pinned)
 
     throughput, saver = Throughput(), Saver(folder, record, task.monitor)
-    trainer = _build_trainer(config, folder, [throughput, saver])
+    trainer = _build_trainer(config, folder, [throughput, saver], resumed)
     check_kernels(trainer.strategy.root_device, config["trainer"].get("accelerator", "auto"))
     if trainer.is_global_zero:
         if resumed is None:
@@ -58,7 +58,6 @@ def train(config: Config) -> dict[str, float]:
             saver.best_score = resuming.take_over(folder, resumed, config)
     # The seed gives step 0 again, and Lightning would count a step too many on resuming there.
     start = resumed.path if resumed is not None and resumed.step > 0 else None
-    del resumed
 
     try:
         with ranks_of_one_job(trainer, config):
@@ -110,7 +109,9 @@ def _exit_after_signal(stop: Interrupted, folder: RunFolder) -> NoReturn:
     raise SystemExit(128 + stop.signal_number)
 
 
-def _build_trainer(config: Config, folder: RunFolder, callbacks: list[Callback]) -> Trainer:
+def _build_trainer(
+    config: Config, folder: RunFolder, callbacks: list[Callback], resumed: Checkpoint | None
+) -> Trainer:
     make_trainer = build(config, "trainer", _partial_=True)
     settings: dict[str, Any] = make_trainer.keywords
     logger = settings.get(
@@ -118,7 +119,7 @@ def _build_trainer(config: Config, folder: RunFolder, callbacks: list[Callback])
     )
     random_states = KeepRandomStates(config["seed"])
     callbacks = [ValidateLastStep(), StopOnNonFiniteLoss(), random_states, *callbacks]
-    if config["resume"] is not None:
+    if resumed is not None:
         callbacks.append(LogAtTheTrueStep())
     if config["compile"]:
         callbacks.append(EagerValidation())
@@ -134,7 +135,7 @@ def _build_trainer(config: Config, folder: RunFolder, callbacks: list[Callback])
             logger=logger,
             val_check_interval=interval,
             callbacks=[*callbacks, *_as_list(settings.get("callbacks"))],
-            plugins=[AtomicCheckpointIO(), *_as_list(settings.get("plugins"))],
+            plugins=[AtomicCheckpointIO(resumed), *_as_list(settings.get("plugins"))],
         )
     if getattr(trainer.strategy, "_start_method", "popen") != "popen":
         raise RunError(f"trainer.strategy must be ddp, not {settings['strategy']}")

@@ -9,11 +9,10 @@ from types import FrameType
 from typing import Any
 
 import torch
-from lightning.pytorch import LightningModule, Trainer
-from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch import LightningModule, Trainer, callbacks
 from lightning.pytorch.plugins import TorchCheckpointIO
 
-from stnkit.training.checkpoints import Record, read_checkpoint
+from stnkit.training.checkpoints import Checkpoint, Record, read_checkpoint
 from stnkit.training.errors import Diverged, Interrupted, RunError
 from stnkit.training.files import replacing
 from stnkit.training.run_folder import RunFolder
@@ -23,7 +22,15 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
-    """Lightning's own writer goes through the temporary folder, and copies from there in place."""
+    """Lightning's own writer goes through the temporary folder, and copies from there in place.
+
+    Args:
+        resumed: Is handed to Lightning without a second reading, and left empty.
+    """
+
+    def __init__(self, resumed: Checkpoint | None) -> None:
+        super().__init__()
+        self._resumed = resumed
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, *args: Any, **_: Any) -> None:
         try:
@@ -37,10 +44,15 @@ class AtomicCheckpointIO(TorchCheckpointIO):
             raise RunError(f"could not write {path}, and left it as it was: {cause}") from error
 
     def load_checkpoint(self, path: Any, *args: Any, **_: Any) -> dict[str, Any]:
-        return read_checkpoint(path).contents
+        resumed, self._resumed = self._resumed, None
+        if resumed is None or resumed.path != Path(path):
+            return read_checkpoint(path).contents
+        contents = dict(resumed.contents)
+        resumed.contents.clear()  # Or its weights would stay in memory for the whole run.
+        return contents
 
 
-class Saver(Checkpoint):
+class Saver(callbacks.Checkpoint):
     """Saves at the start, at every validation, at the end, and before obeying a signal to stop.
 
     Args:

@@ -3,6 +3,7 @@
 import resource
 import shlex
 import signal
+from unittest import mock
 
 import pytest
 import torch
@@ -159,8 +160,11 @@ def test_a_moved_run_keeps_its_best(train, saved, metrics, tmp_path, monkeypatch
 
 
 def test_a_finished_run_can_be_extended_but_not_changed(train, cli, curve, saved, tmp_path):
-    resume, longer = f"resume={train('model=fcn')}/checkpoints/last.ckpt", tmp_path / "longer"
-    cli("train", resume, "trainer.max_steps=6", f"output_dir={longer}")
+    last, longer = train("model=fcn") / "checkpoints/last.ckpt", tmp_path / "longer"
+    resume = f"resume={last}"
+    with mock.patch("torch.load", wraps=torch.load) as load:
+        cli("train", resume, "trainer.max_steps=6", f"output_dir={longer}")
+    assert [call.args[0].name for call in load.call_args_list].count(str(last)) == 1
     assert saved(longer)["global_step"] == 6
     assert list(curve(longer, "train/loss")) == [4, 5]
     assert curve(longer, "lr/classifier")[5] > 0
