@@ -123,7 +123,9 @@ def test_defaults_and_none_for_align_corners(device):
 
 def test_the_samples_of_torchs_own_tests(device):
     pytest.importorskip("expecttest")
-    from torch.testing._internal.common_methods_invocations import op_db
+    # This import freezes `torch.backends.cudnn`'s flags, which later tests and Lightning set.
+    with torch.backends.__allow_nonbracketed_mutation():
+        from torch.testing._internal.common_methods_invocations import op_db
 
     names = [f"nn.functional.{name}" for name in ("grid_sample", "interpolate", "affine_grid")]
     count = 0
