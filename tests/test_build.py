@@ -71,12 +71,9 @@ def test_a_gpu_with_no_toolkit_takes_the_packaged_compiler(tmp_path):
 
 
 @needs_nvcc
-def test_a_toolkit_newer_than_the_driver_is_refused(tmp_path):
+def test_a_toolkit_newer_than_the_driver_is_refused_unless_architectures_are_named(tmp_path):
     passed, said = _configure(tmp_path, driver="11.8")
     assert not passed and "newer than the driver supports (CUDA 11)" in said
-
-
-@needs_nvcc
-def test_the_architecture_list_overrules_the_gpu(tmp_path):
+    # In the same folder, CMake need not try the compiler again.
     passed, said = _configure(tmp_path, driver="11.8", TORCH_CUDA_ARCH_LIST="8.0;9.0+PTX")
     assert passed and "chose [80-real;90]" in said

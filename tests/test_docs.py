@@ -1,22 +1,33 @@
 """The examples in the docstrings and the manual run."""
 
 import doctest
+import importlib
 import re
 from pathlib import Path
 
 import pytest
+import torch
 
-from stnkit.functional import _matrices, _resizing, _sampling, _splatting
-from stnkit.nn import transformer, transforms
+from stnkit.functional import affine_grid
 
 _ROOT = Path(__file__).parents[1]
-
-
-@pytest.mark.parametrize(
-    "module", [_matrices, _resizing, _sampling, _splatting, transformer, transforms]
+_MODULES_WITH_EXAMPLES = sorted(
+    ".".join(path.relative_to(_ROOT).with_suffix("").parts)
+    for path in _ROOT.glob("stnkit/**/*.py")
+    if ">>> " in path.read_text(encoding="utf-8")
 )
+
+
+def run_examples(page):
+    names = {}
+    for example in re.findall(r"```python\n(.*?)```", (_ROOT / page).read_text(), re.DOTALL):
+        exec(example, names)
+    return names
+
+
+@pytest.mark.parametrize("module", _MODULES_WITH_EXAMPLES)
 def test_docstrings(module):
-    results = doctest.testmod(module)
+    results = doctest.testmod(importlib.import_module(module))
     assert results.attempted and not results.failed
 
 
@@ -30,10 +41,14 @@ def test_docstrings(module):
     ],
 )
 def test_manual(page, name, shape):
-    names = {}
-    for example in re.findall(r"```python\n(.*?)```", (_ROOT / page).read_text(), re.DOTALL):
-        exec(example, names)
-    assert names[name].shape == shape
+    assert run_examples(page)[name].shape == shape
+
+
+def test_the_added_transform_does_what_the_page_says():
+    names = run_examples("docs/transforms.md")
+    assert not torch.allclose(names["twisted"], names["crops"])
+    identity = affine_grid(torch.eye(2, 3).expand(8, 2, 3), (16, 24))
+    torch.testing.assert_close(names["undone"], identity)
 
 
 def test_links_lead_to_pages_and_headings():

@@ -91,13 +91,14 @@ def assert_rounded_once(actual, exact, noise, what="result", least_scale=0.0):
     else:
         limits = torch.finfo(actual.dtype)
         rtol, atol = 0.51 * limits.eps, limits.tiny * limits.eps
+    actual, atol = actual.detach().cpu().double(), atol + noise * scale
+    # The same bound in a third of the time. Any NaN or infinity fails it, and is judged below.
+    if actual.shape == exact.shape and actual.numel():
+        excess = (actual - exact).abs_().sub_(exact.abs(), alpha=rtol)
+        if excess.max() <= atol:
+            return
     torch.testing.assert_close(
-        actual.detach().cpu().double(),
-        exact,
-        rtol=rtol,
-        atol=atol + noise * scale,
-        equal_nan=True,
-        msg=lambda text: f"{what}: {text}",
+        actual, exact, rtol=rtol, atol=atol, equal_nan=True, msg=lambda text: f"{what}: {text}"
     )
 
 

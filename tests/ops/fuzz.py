@@ -4,8 +4,8 @@ A call may raise or succeed, but not crash, hang or write outside its tensors. E
 before it is made, so the last line of a run that died names the cause.
 """
 
-import faulthandler
 import math
+import signal
 import sys
 from contextlib import suppress
 
@@ -110,10 +110,10 @@ def main(device):
             for place, declared in enumerate(operator._schema.arguments):
                 for what, wrong in _wrong_values(arguments[place], str(declared.type), device):
                     print(f"{operator.name()} with {declared.name}: {what}", flush=True)
-                    faulthandler.dump_traceback_later(30, exit=True)
+                    signal.alarm(30)  # ends a call that hangs
                     _attempt(operator, [*arguments[:place], wrong, *arguments[place + 1 :]], device)
                     count += 1
-    faulthandler.cancel_dump_traceback_later()
+    signal.alarm(0)
     print(f"survived {count} calls")
 
 

@@ -168,7 +168,7 @@ def test_vectorized_autograd_jacobian(case, device):
 
 
 @over([c.with_options(mode="bicubic") for c in BASICS if c.op != "affine_grid"])
-def test_third_order_is_right_or_refused(case, device):
+def test_third_order(case, device):
     def third(function, tensors):
         tensors = leaves(tensors)
         total = loss_of(function)(*tensors)
@@ -177,10 +177,7 @@ def test_third_order_is_right_or_refused(case, device):
             total = sum((g * d).sum() for g, d in zip(gradients, directions(tensors), strict=True))
         return gradients
 
-    try:
-        assert_transforms_alike(third, case, device)
-    except NotImplementedError:
-        pytest.skip("refused, which the contract allows")
+    assert_transforms_alike(third, case, device)
 
 
 @over(CONTRACT)

@@ -1,28 +1,32 @@
 """The kernel experiments run, and find every contender's results right."""
 
 import json
-from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
 
-from .checks import run_python
-
-_FOLDER = Path(__file__).parents[2] / "experiments"
-
-pytestmark = pytest.mark.skipif(not find_spec("hydra"), reason="needs Hydra")
-
-
-def run_experiment(name, folder, *overrides):
-    result = run_python(_FOLDER / f"kernel_{name}.py", f"output_dir='{folder}'", *overrides)
-    assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
-    assert "| stnkit |" in (folder / f"{name}.md").read_text(encoding="utf-8")
-    return json.loads((folder / f"{name}.json").read_text(encoding="utf-8"))
+_SMALL = (
+    *("quality.side=24", "quality.samples=32", "quality.truths=[tent]", "recovery.trials=3"),
+    *("recovery.steps=2", "crops.source=digits", "crops.seeds=[0]", "crops.steps=2"),
+    *("crops.batch=4", "crops.tasks=[{canvas:40,patches:1,crop:8}]", "speed.input=[2,1,32,32]"),
+    *("speed.output=[8,8]", "speed.budget_s=1e-4", "~variants.calls", "variants.budget_s=1e-4"),
+    *("+variants.calls={grid:{grid:true}}", "worst_cases.batch=1", "worst_cases.side=4"),
+    *("worst_cases.paddings=[border]", "worst_cases.budget_s=1e-4"),
+)
 
 
-def test_kernel_speed(device, tmp_path):
-    record = run_experiment(
-        *("speed", tmp_path, f"device={device}", "threads=1", "budget_s=0.0005"),
+@pytest.fixture
+def kernel_experiment(script):
+    def run(name, *overrides):
+        folder = script(f"kernel_{name}.py", *overrides)
+        assert "| stnkit |" in (folder / f"{name}.md").read_text(encoding="utf-8")
+        return json.loads((folder / f"{name}.json").read_text(encoding="utf-8"))
+
+    return run
+
+
+def test_kernel_speed(device, kernel_experiment):
+    record = kernel_experiment(
+        *("speed", f"device={device}", "threads=1", "budget_s=0.0005"),
         *("workloads=[tiny]", "sweep=8", "sweep_elements=30000", "peers=[torch,opencv,pillow]"),
         "own=[{op:splat,input:[2,3,9,9],output:[8,8],deterministic:true}]",
     )
@@ -32,6 +36,19 @@ def test_kernel_speed(device, tmp_path):
         assert not any(found["problem"] for found in row["measurements"].values()), row
 
 
-def test_never_materially_less_accurate_than_torch(device, tmp_path):
-    record = run_experiment("accuracy", tmp_path, f"device={device}", "dtypes=[float32,bfloat16]")
+def test_never_materially_less_accurate_than_torch(device, kernel_experiment):
+    record = kernel_experiment("accuracy", f"device={device}", "dtypes=[float32,bfloat16]")
     assert len(record["entries"]) > 50
+
+
+def test_antialiasing_runs_and_stnkit_has_the_least_error(script):
+    pytest.importorskip("matplotlib")
+    folder = script("antialiasing.py", "device=cpu", *_SMALL)
+    record = json.loads((folder / "antialiasing.json").read_text(encoding="utf-8"))
+    assert all(record[part] for part in ("recovery", "crops", "speed", "variants", "worst_cases"))
+    assert (folder / "summary.png").exists()
+    shrinking = [row for row in record["quality"] if row["map"] != "rotation"]
+    assert len(shrinking) == 30
+    for row in shrinking:
+        share = 0.5 if row["map"].startswith("squeeze") else 1
+        assert row["stnkit"] < min(row["plain"], share * row["mipmap"]), row

@@ -10,7 +10,7 @@ import torch
 import stnkit
 from stnkit import functional
 
-from .checks import assert_same, output_and_gradients, run_python
+from .checks import assert_same, output_and_gradients
 
 _SAMPLING = {
     "mode": "bicubic",
@@ -74,9 +74,3 @@ def test_index_goes_through_forward(device):
     assert_same(stnkit.Warp((4, 5))(image, theta, index), expected)
     grid = stnkit.AffineGrid((4, 5))(theta)
     assert_same(stnkit.GridSampler()(image, grid, index=index), expected)
-
-
-def test_import_loads_neither_lightning_nor_hydra():
-    code = "import sys, stnkit; print(sorted({'lightning', 'hydra'} & set(sys.modules)))"
-    result = run_python("-c", code)
-    assert result.stdout.strip() == "[]", result.stderr

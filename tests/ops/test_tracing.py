@@ -61,7 +61,9 @@ def test_inductor(layout, device):
 
     image = torch.randn(2, 3, 12, 14, device=device).contiguous(memory_format=layout)
     tensors = [image, torch.randn(2, 2, 3, device=device)]
-    actual = output_and_gradients(torch.compile(pipeline, fullgraph=True), tensors)
+    # Trying out the processor's vector instructions would take longer than compiling.
+    compiled = torch.compile(pipeline, fullgraph=True, options={"cpp.vec_isa_ok": False})
+    actual = output_and_gradients(compiled, tensors)
     assert_same(actual, output_and_gradients(pipeline, tensors), 1e-4)
 
 

@@ -40,12 +40,8 @@ def no_network(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def one_thread():
-    """The batches are tiny, and on a busy machine threads mostly wait for each other."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
+def _undo_what_a_run_sets():
     yield
-    torch.set_num_threads(threads)
     torch.use_deterministic_algorithms(False)
     torch.set_float32_matmul_precision("highest")
 
@@ -54,6 +50,9 @@ def one_thread():
 def cli(tmp_path, monkeypatch):
     """Run `stnkit` in this process, from an empty folder."""
     monkeypatch.chdir(tmp_path)
+    # Hydra composes each config once more, only to see whether it sets `hydra.mode`. None here
+    # does, and that takes a fifth of a short run. The processes of `launch` still do it.
+    monkeypatch.setattr("hydra._internal.hydra.Hydra.get_mode", lambda *args, **kwargs: None)
     return lambda *arguments: main([str(argument) for argument in arguments])
 
 

@@ -1,17 +1,13 @@
 """Every shipped experiment trains and reloads, and the scripts behind the results work."""
 
 import json
-import runpy
-import sys
 from pathlib import Path
 
-import hydra
 import pytest
 import torch
 import yaml
-from hydra.core.global_hydra import GlobalHydra
 
-from stnkit.cli.locations import CONFIG_DIR
+from stnkit.cli.locations import CONFIG_DIR, shipped_configs
 from stnkit.training.assembly import assemble
 from stnkit.training.checkpoints import load_model
 
@@ -25,20 +21,8 @@ EXPERIMENTS = sorted(
 
 
 @pytest.fixture
-def script(monkeypatch, tmp_path, idx_root):
-    """Run one of experiments/ in this process, and return its output folder."""
-    monkeypatch.syspath_prepend(SCRIPTS)
-
-    def run(name, *arguments, folder="output"):
-        common = [f"root={idx_root}", f"output_dir={tmp_path / folder}"]
-        monkeypatch.setattr(sys, "argv", [name, *common, *arguments])
-        try:
-            runpy.run_path(str(SCRIPTS / name), run_name="__main__")
-        finally:
-            GlobalHydra.instance().clear()
-        return tmp_path / folder
-
-    return run
+def mnist_script(script, idx_root):
+    return lambda name, *arguments: script(name, f"root={idx_root}", *arguments)
 
 
 def records(folder):
@@ -70,14 +54,16 @@ def test_no_fast_cell_exceeds_the_papers_budget(monkeypatch, idx_root):
     settings = yaml.safe_load((SCRIPTS / "configs/distorted_mnist.yaml").read_text())
     # Transforms differ only in the localiser's last layer, which is widest for the thin-plate.
     cells = ["fast/*thin_plate/*", "fast/*affine/cluttered", "fast/?cn/*", "fast/cnn/[ra]*"]
-    with hydra.initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
+    with shipped_configs():
         for run in choose_runs(settings | {"cells": cells, "root": str(idx_root)}):
             _, task = assemble(run.config)
             assert sum(parameter.numel() for parameter in task.parameters()) <= 400_000, run.name
             assert run.config["trainer"]["max_steps"] <= 20_000
 
 
-def test_a_cell_is_its_command_even_if_cut_short(script, cli, saved, metrics, monkeypatch, device):
+def test_a_cell_is_its_command_even_if_cut_short(
+    mnist_script, cli, saved, metrics, monkeypatch, device
+):
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
     short = "trainer.max_steps=6,trainer.val_check_interval=3,data.batch_size=8,threads=1"
     quoted = ",".join(f"'{override}'" for override in short.split(","))
@@ -95,10 +81,10 @@ def test_a_cell_is_its_command_even_if_cut_short(script, cli, saved, metrics, mo
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Training, "_save", save_and_die)
-        script("distorted_mnist.py", *arguments)
-    output = script("distorted_mnist.py", *arguments)
+        mnist_script("distorted_mnist.py", *arguments)
+    output = mnist_script("distorted_mnist.py", *arguments)
     first = records(output)
-    assert records(script("distorted_mnist.py", *arguments)) == first
+    assert records(mnist_script("distorted_mnist.py", *arguments)) == first
     assert len(first) == 2
     assert (output / "examples.png").exists()
 
@@ -136,9 +122,9 @@ def test_the_table_sets_the_mean_of_seeds_beside_the_papers(monkeypatch, tmp_pat
         cells.choose_runs(settings | {"cells": ["fast/cnn/q"]})
 
 
-def test_training_speed(script, device):
+def test_training_speed(mnist_script, device):
     baselines = ["lightning_loader", "lightning_device_data", "handwritten_graph"]
-    output = script(
+    output = mnist_script(
         "training_speed.py",
         f"device={device}",
         *(f"steps.{name}=2" for name in baselines),
@@ -150,3 +136,10 @@ def test_training_speed(script, device):
     )
     lines = (output / "speed.md").read_text().splitlines()
     assert sum(line.endswith("x |") for line in lines) == (3 if device.type == "cpu" else 4)
+
+
+def test_registration_speed(script, device):
+    few = ["size=[8,8,8]", "warmup_steps=0", "timed_steps=1", "~cases", "+cases={default:[]}"]
+    output = script("registration_speed.py", f"device={device}", *few)
+    found = json.loads((output / "registration_speed.json").read_text())["results"]["default"]
+    assert found["stnkit"]["loss"] == pytest.approx(found["torch"]["loss"], rel=0.01)

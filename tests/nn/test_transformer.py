@@ -6,15 +6,11 @@ from torch import nn
 from stnkit import Affine, GridSampler, SpatialTransformer
 from stnkit.models.backends import apply_backend
 from stnkit.nn.transforms import MatrixMap, Transform
+from tests.nn.families import Constant
 
 
-class Constant(nn.Module):
-    def __init__(self, *values):
-        super().__init__()
-        self.values = nn.Parameter(torch.tensor(values, dtype=torch.float64))
-
-    def forward(self, images):
-        return self.values.expand(len(images), -1)
+def constant(*values):
+    return Constant(torch.tensor(values, dtype=torch.float64))
 
 
 @pytest.mark.parametrize("rank", [1, 2, 3])
@@ -49,7 +45,7 @@ def test_autocast_does_not_round_the_transform():
 @pytest.mark.parametrize("fused", [False, True])
 @pytest.mark.parametrize("options", [("bilinear", "zeros", False), ("bicubic", "border", True)])
 def test_values_and_gradients_match_torch(device, backend, fused, options):
-    localizer = Constant(-0.21, 0.33, 0.11, -0.27, 0.13, -0.07)
+    localizer = constant(-0.21, 0.33, 0.11, -0.27, 0.13, -0.07)
     transformer = SpatialTransformer(
         localizer, Affine(), (5, 7), *options, fused=fused, antialias=False
     ).to(device)
@@ -83,7 +79,7 @@ def test_it_antialiases_unless_told_not_to(fused):
     stripes = (torch.arange(63.0) % 2).expand(1, 1, 63, 63)
 
     def moire(**options):
-        parts = (Constant(*[0.0] * 6), Affine(), (8, 8))
+        parts = (constant(*[0.0] * 6), Affine(), (8, 8))
         transformer = SpatialTransformer(*parts, padding_mode="reflection", fused=fused, **options)
         return (transformer(stripes) - 0.5).abs().mean()
 
@@ -93,7 +89,7 @@ def test_it_antialiases_unless_told_not_to(fused):
 def test_it_learns_a_known_shift():
     ramp = torch.arange(24.0, dtype=torch.float64)
     blob = (-((ramp - 11.5) ** 2 + (ramp[:, None] - 11.5) ** 2) / 20).exp()[None, None]
-    localizer = Constant(*[0.0] * 6)
+    localizer = constant(*[0.0] * 6)
     transformer = SpatialTransformer(localizer, Affine(), (24, 24))
     moved = blob.roll((-2, 3), (2, 3))
     optimizer = torch.optim.Adam(transformer.parameters(), 0.02)
@@ -112,7 +108,7 @@ def test_the_torch_backend_refuses_options_that_it_would_ignore():
 
 def test_wrong_arguments_are_named():
     with pytest.raises(ValueError, match=r"localizer's output\) must be \(N, 6\), got \(2, 4\)"):
-        SpatialTransformer(Constant(0, 0, 0, 0), Affine(), (4, 4))(torch.rand(2, 1, 4, 4))
+        SpatialTransformer(constant(0, 0, 0, 0), Affine(), (4, 4))(torch.rand(2, 1, 4, 4))
     with pytest.raises(TypeError, match=r"transform must be .* got 'affine'"):
         SpatialTransformer(nn.Identity(), "affine", (4, 4))
     with pytest.raises(ValueError, match=r"points must be \(2 or 1, ..., 2\), got \(5, 2\)"):
