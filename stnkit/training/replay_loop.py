@@ -78,7 +78,8 @@ class _Shortcut:
         quiet = min(self.stride - done % self.stride, trainer.max_steps - done) - 1
         deadline = time.monotonic() + _LONGEST_SILENCE_S
         for number in range(quiet if self.step.replays else 0):
-            batch = move_data_to_device(next(batches)[0], trainer.strategy.root_device)
+            batch = trainer.precision_plugin.convert_input(next(batches)[0])
+            batch = move_data_to_device(batch, trainer.strategy.root_device)
             if number == 0:
                 # A callback that has just saved on a signal stops the run here.
                 for callback in trainer.callbacks:  # type: ignore[attr-defined]

@@ -234,6 +234,13 @@ def test_the_command_logs_validates_and_resumes_alike(graphs, train, curve, save
         assert ours[f"epoch_loop.{key}"] == theirs[f"epoch_loop.{key}"]
 
 
+def test_the_steps_between_two_logged_ones_keep_double_precision(graphs, train, saved):
+    common = [f"trainer.accelerator={graphs.type}", "model=fcn", "trainer.precision=64-true"]
+    common += ["trainer.max_steps=10", "trainer.log_every_n_steps=10", "optimizer=sgd"]
+    plain, fast = (saved(train(*common, f"task.cuda_graph={on}")) for on in (False, True))
+    torch.testing.assert_close(fast["state_dict"], plain["state_dict"], atol=1e-6, rtol=0)
+
+
 class Listening(Callback):
     replayable = True
     steps: ClassVar = []
