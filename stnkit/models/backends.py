@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from stnkit._settings import check_choice
+from stnkit.functional._names import sampling_mode
 from stnkit.nn.layers import AffineGrid, AntialiasResize, GridSampler, Warp
 from stnkit.nn.operators import Operators
 from stnkit.nn.transforms import MatrixMap
@@ -39,7 +40,7 @@ class TorchGridSampler(nn.Module):
                 "backend=torch samples at normalized coordinates, and needs antialias=false, "
                 f"got {layer}"
             )
-        self.mode = layer.mode
+        self.mode = sampling_mode(layer.mode)
         self.padding_mode = check_choice(
             "padding_mode with backend=torch", layer.padding_mode, ("zeros", "border", "reflection")
         )

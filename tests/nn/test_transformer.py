@@ -101,6 +101,15 @@ def test_it_learns_a_known_shift():
     assert shift_px.tolist() == pytest.approx([3, -2], abs=0.02)
 
 
+@pytest.mark.parametrize("mode", ["linear", "trilinear", "cubic"])
+def test_the_torch_backend_takes_every_spelling_of_a_mode(mode):
+    model = nn.Sequential(GridSampler(mode))
+    tensors = torch.rand(1, 1, 4, 4), torch.rand(1, 3, 3, 2)
+    expected = model[0](*tensors)
+    apply_backend(model, "torch")
+    torch.testing.assert_close(model[0](*tensors), expected)
+
+
 def test_the_torch_backend_refuses_options_that_it_would_ignore():
     with pytest.raises(ValueError, match=r"backend=torch .*coordinates='pixel'"):
         apply_backend(nn.Sequential(GridSampler(coordinates="pixel")), "torch")
