@@ -23,6 +23,7 @@ import torch
 from omegaconf import DictConfig
 from PIL import Image
 from speed import machine
+from speed.tables import markdown_table
 from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
@@ -31,6 +32,7 @@ from stnkit.data import ImageFolder
 _CLASSES = 4
 _DISTINCT_PICTURES = 20
 _BATCH_SIZE = 64
+Row = dict[str, str]
 # The peak that the system reports for a child starts at its parent's, so the child reads its own.
 _COMMAND = """
 import atexit, re, stnkit.cli
@@ -56,11 +58,12 @@ def _make_folder(root: Path, spec: DictConfig, count: int) -> Path:
     return root
 
 
-def _timed(work: Callable[[], Any]) -> tuple[Any, str]:
+def _timed(work: Callable[[], Any]) -> tuple[Any, Row]:
     """Return the result, and the wall and CPU seconds, those of child processes included."""
     wall, cpu = time.perf_counter(), sum(os.times()[:4])
     result = work()
-    return result, f"{time.perf_counter() - wall:.2f} | {sum(os.times()[:4]) - cpu:.2f}"
+    wall, cpu = time.perf_counter() - wall, sum(os.times()[:4]) - cpu
+    return result, {"wall s": f"{wall:.2f}", "CPU s": f"{cpu:.2f}"}
 
 
 def _stnkit_loader(root: Path, size: list[int], workers: int) -> Iterable[Any]:
@@ -84,17 +87,17 @@ def _stnkit(*arguments: str) -> int:
     return int(output.split()[-1]) // 1024
 
 
-def _measure(config: DictConfig, spec: DictConfig, scratch: Path) -> Iterable[str]:
+def _measure(config: DictConfig, spec: DictConfig, scratch: Path) -> Iterable[Row]:
     size, device = list(spec.size), f"trainer.accelerator={config.accelerator}"
     for count in spec.counts:
         root = _make_folder(scratch / str(count), spec, count)
-        case = f"| {count:,} {spec.format} of {spec.pixels[0]}x{spec.pixels[1]} to {size[0]}"
+        case = f"{count:,} {spec.format} of {spec.pixels[0]}x{spec.pixels[1]} to {size[0]}"
         if "loader" in config.parts:
             for name, loader in [("stnkit", _stnkit_loader), ("torchvision", _torchvision_loader)]:
                 make_loader = partial(loader, root, size, config.workers)
                 loaded, seconds = _timed(partial(_count_images, make_loader))
                 assert loaded == count
-                yield f"{case} | loader, {name} | {seconds} | |"
+                yield {"images": case, "job": f"loader, {name}", **seconds, "peak MB": ""}
         if "predict" in config.parts:
             run = scratch / "run"
             if not run.exists():
@@ -110,20 +113,21 @@ def _measure(config: DictConfig, spec: DictConfig, scratch: Path) -> Iterable[st
             arguments = [f"checkpoint={run}/checkpoints/best.ckpt", f"workers={config.workers}"]
             arguments += [f"input={root}", f"output_dir={root}-predicted", device]
             megabytes, seconds = _timed(partial(_stnkit, "predict", *arguments))
-            yield f"{case} | predict | {seconds} | {megabytes} |"
+            yield {"images": case, "job": "predict", **seconds, "peak MB": str(megabytes)}
 
 
 @hydra.main("configs", "image_speed", version_base="1.3")
 def main(config: DictConfig) -> None:
     facts = machine.describe(torch.device("cpu")) | {"workers": config.workers}
-    lines = [", ".join(f"{name}: {value}" for name, value in facts.items()), ""]
-    lines += ["| images | job | wall s | CPU s | peak MB |", "|---|---|---|---|---|"]
+    rows = []
     for spec in config.folders:
         with tempfile.TemporaryDirectory() as scratch:
-            for line in _measure(config, spec, Path(scratch)):
-                print(line, flush=True)
-                lines.append(line)
-    Path(config.output_dir, "images.md").write_text("\n".join(lines) + "\n")
+            for row in _measure(config, spec, Path(scratch)):
+                print(row, flush=True)
+                rows.append(row)
+    about = ", ".join(f"{name}: {value}" for name, value in facts.items())
+    text = f"{about}\n\n{markdown_table(rows)}\n"
+    Path(config.output_dir, "images.md").write_text(text, encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -138,5 +138,5 @@ def _run_task(task: Any, splits: Any, config: Any, device: torch.device) -> list
 
 
 def measure(config: dict[str, Any], device: torch.device, _: Path) -> list[dict[str, Any]]:
-    splits = SOURCES[config["source"]](Path(config["root"]))
+    splits = SOURCES[config["source"]](Path(config["root"]).expanduser())
     return [row for task in config["tasks"] for row in _run_task(task, splits, config, device)]

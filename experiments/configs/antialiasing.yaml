@@ -39,7 +39,7 @@ recovery:
 
 crops:
   source: mnist
-  root: data
+  root: ~/.cache/stnkit # holds MNIST/raw
   tasks:
     - {canvas: 100, patches: 8, crop: 16}
     - {canvas: 60, patches: 4, crop: 28}

@@ -143,3 +143,9 @@ def test_registration_speed(script, device):
     output = script("registration_speed.py", f"device={device}", *few)
     found = json.loads((output / "registration_speed.json").read_text())["results"]["default"]
     assert found["stnkit"]["loss"] == pytest.approx(found["torch"]["loss"], rel=0.01)
+
+
+def test_image_speed(script):
+    few = "folders=[{pixels:[20,30],format:png,size:[8,8],counts:[24]}]"
+    text = (script("image_speed.py", few, "parts=[loader]") / "images.md").read_text()
+    assert text.count("| 24 png of 20x30 to 8 | loader, ") == 2
