@@ -1,4 +1,4 @@
-"""Checks for settings that reach a constructor from a config file, where any type can arrive."""
+"""Checks for settings. They can come from a config file, so any type can arrive."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -30,6 +30,12 @@ def check_number(name: str, value: object, minimum: float = 0, maximum: float = 
         span = f"of at least {minimum}" if maximum == math.inf else f"from {minimum} to {maximum}"
         raise ValueError(f"{name} must be a number {span}, got {value!r}")
     return float(value)
+
+
+def check_positive(name: str, value: object) -> float:
+    if (number := check_number(name, value)) == 0:
+        raise ValueError(f"{name} must be above 0, got {value!r}")
+    return number
 
 
 def check_flag(name: str, value: object) -> bool:

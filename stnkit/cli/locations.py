@@ -6,10 +6,12 @@ from pathlib import Path
 import hydra
 from hydra.core.global_hydra import GlobalHydra
 
+from stnkit.training.config import DATA_PATHS
+
 CONFIG_DIR = Path(__file__).parents[1] / "configs"
 
-_PATH_KEYS = {"output_dir", "resume", "checkpoint", "input", "output", "root", "weights"}
-_PATH_KEYS |= {"fixed", "labels", "fixed_labels", "atlas", "atlas_labels"}
+_PATH_KEYS = {*DATA_PATHS, "output_dir", "resume", "checkpoint", "input", "output", "weights"}
+_PATH_KEYS |= {"fixed", "labels", "fixed_labels"}
 
 
 def shipped_configs() -> AbstractContextManager[None]:

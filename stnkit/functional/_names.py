@@ -1,8 +1,9 @@
 """Checks the names of options, and gives their canonical spellings."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from stnkit._ops.library import FILTERS, PADDINGS, SOURCES
+from stnkit._settings import check_choice
 
 _SPELLINGS = {"linear": "bilinear", "trilinear": "bilinear", "cubic": "bicubic"}
 _SAMPLING_MODES = {name: name for name in ("nearest", "bilinear", "bicubic")} | _SPELLINGS
@@ -10,36 +11,30 @@ _RESIZE_MODES = {name: name for name in FILTERS} | _SPELLINGS
 _GRID_UNITS = tuple(name for name in SOURCES if name != "matrix")
 
 
-def _choice(argument: str, value: object, choices: Collection[str]) -> str:
-    if isinstance(value, str) and value in choices:
-        return value
-    raise ValueError(f"{argument} must be one of {', '.join(choices)}, got {value!r}")
-
-
 def sampling_mode(mode: str, antialias: bool = False) -> str:
-    mode = _SAMPLING_MODES[_choice("mode", mode, _SAMPLING_MODES)]
+    mode = _SAMPLING_MODES[check_choice("mode", mode, _SAMPLING_MODES)]
     if antialias and mode == "nearest":
         raise ValueError("antialias=True needs an interpolating mode, got mode='nearest'")
     return mode
 
 
 def resize_mode(mode: str) -> str:
-    return _RESIZE_MODES[_choice("mode", mode, _RESIZE_MODES)]
+    return _RESIZE_MODES[check_choice("mode", mode, _RESIZE_MODES)]
 
 
 def grid_units(coordinates: str) -> str:
-    return _choice("coordinates", coordinates, _GRID_UNITS)
+    return check_choice("coordinates", coordinates, _GRID_UNITS)
 
 
 def paddings(padding_mode: str | Sequence[str], rank: int) -> tuple[str, ...]:
     """One padding for each axis, x first."""
     if isinstance(padding_mode, str) or not isinstance(padding_mode, Sequence):
-        return (_choice("padding_mode", padding_mode, PADDINGS),) * rank
+        return (check_choice("padding_mode", padding_mode, PADDINGS),) * rank
     if len(padding_mode) != rank:
         raise ValueError(
             f"padding_mode must be one name, or one for each of {rank} axes, got {padding_mode!r}"
         )
-    return tuple(_choice("padding_mode", name, PADDINGS) for name in padding_mode)
+    return tuple(check_choice("padding_mode", name, PADDINGS) for name in padding_mode)
 
 
 def require_one_of(size: object, scale_factor: object) -> None:

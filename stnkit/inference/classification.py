@@ -18,7 +18,7 @@ from tqdm import tqdm
 from stnkit._workers import default_workers, load_in_workers
 from stnkit.images import ImageError, find_images, read_image, write_images
 from stnkit.inference.job import Job
-from stnkit.inference.tables import free_stem, open_table
+from stnkit.inference.tables import open_table
 from stnkit.nn import View, find_views
 from stnkit.training.errors import RunError
 
@@ -55,7 +55,7 @@ def predict(job: Job) -> None:
                 continue
             logits, views = _run(job, images.to(job.device))
             columns: Columns = {"file": list(files), **_class_columns(logits, job.classes or [])}
-            stems = [free_stem(file, taken) for file in files]
+            stems = [_free_stem(file, taken) for file in files]
             for view in views:
                 label = view.name.replace("/", ".") if len(views) > 1 else ""
                 for name, values in _view_columns(job, view, label, stems, crops).items():
@@ -146,6 +146,17 @@ def _view_columns(
         columns["warped"] = [f"{path}.png" for path in paths]
         writer.write(crops, _places(job, columns["warped"]))
     return columns
+
+
+def _free_stem(file: str, taken: set[str]) -> str:
+    """Return the file's name without its extension, unless `a.jpg` would then replace `a.png`."""
+    stem = base = os.path.splitext(file)[0]
+    for number in itertools.count(2):
+        if stem.casefold() not in taken:
+            break
+        stem = f"{base}-{number}"
+    taken.add(stem.casefold())
+    return stem
 
 
 def _places(job: Job, names: Sequence[str]) -> list[str]:

@@ -1,9 +1,7 @@
-"""The table of predictions: text that stays text in a spreadsheet, and the files that it names."""
+"""The table of predictions, whose text stays text in a spreadsheet."""
 
 import contextlib
 import csv
-import itertools
-import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -38,14 +36,3 @@ def open_table(path: Path, header: Iterable[str]) -> Iterator[Callable[[Iterable
 
 def _as_text(cell: str) -> str:
     return f"'{cell}" if _CONVERTED.fullmatch(cell) and not _PLAIN_INTEGER.fullmatch(cell) else cell
-
-
-def free_stem(file: str, taken: set[str]) -> str:
-    """Return the file's name without its extension, unless `a.jpg` would then replace `a.png`."""
-    stem = base = os.path.splitext(file)[0]
-    for number in itertools.count(2):
-        if stem.casefold() not in taken:
-            break
-        stem = f"{base}-{number}"
-    taken.add(stem.casefold())
-    return stem

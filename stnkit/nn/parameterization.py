@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from stnkit._settings import check_number
+from stnkit._settings import check_positive
 from stnkit.functional._arguments import spatial_size
 from stnkit.nn._algebra import at_least_float32, widest_float
 from stnkit.nn.operators import Operators
@@ -38,12 +38,6 @@ class Bound(NamedTuple):
                 f"got {min_scale} and {max_scale}"
             )
         return cls(below, above)
-
-
-def check_positive(name: str, value: object) -> float:
-    if (number := check_number(name, value)) == 0:
-        raise ValueError(f"{name} must be above 0, got {value!r}")
-    return number
 
 
 def check_rank(rank: int, ranks: Sequence[int] = (1, 2, 3)) -> int:

@@ -6,14 +6,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from stnkit._settings import check_positive
 from stnkit.nn.operators import per_axis
-from stnkit.nn.parameterization import (
-    Bound,
-    Parameterization,
-    check_positive,
-    check_rank,
-    check_spacing,
-)
+from stnkit.nn.parameterization import Bound, Parameterization, check_rank, check_spacing
 from stnkit.nn.transforms import Frame, PointMap
 
 

@@ -209,6 +209,11 @@ class _Inverse(Transform):
         return self.forward
 
 
+def folded_percent(transform: Transform, size: Sequence[int]) -> Tensor:
+    """(N,): the share of an output's pixels at which the Jacobian's determinant is not positive."""
+    return 100 * (~(transform.determinants(size) > 0)).flatten(1).float().mean(1)
+
+
 def _is_projective(matrix: Tensor) -> bool:
     return matrix.shape[1] == matrix.shape[2]
 

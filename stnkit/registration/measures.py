@@ -7,7 +7,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from stnkit.nn import Transform
 from stnkit.nn._algebra import at_least_float32
 
 # For images from 0 to 1, a deviation of one grey level in 300: below it a window counts as flat.
@@ -87,11 +86,6 @@ def roughness(field: Tensor, extents: Tensor) -> Tensor:
         stretch = extents / extents[:, axis, None] * (field.shape[rank - axis] / 2)
         total = total + (steps * stretch.square()).mean(1)
     return total / rank
-
-
-def folded_percent(transform: Transform, size: tuple[int, ...]) -> Tensor:
-    """The share of an output's pixels at which the Jacobian's determinant is not positive."""
-    return 100 * (~(transform.determinants(size) > 0)).flatten(1).float().mean(1)
 
 
 def dice(found: Tensor, wanted: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from stnkit._settings import check_choice
 from stnkit.images import ImageError
 from stnkit.inference.job import Job
 from stnkit.inference.tables import open_table
+from stnkit.nn.transforms import folded_percent
 from stnkit.registration import measures
 from stnkit.registration.placement import STARTS, Placement, upright_size
 from stnkit.registration.scans import Scan, find_scans, read_scan, scan_name
@@ -76,7 +77,7 @@ def _register(
     alignment = model.align(images)
     window = job.config["task"].get("window", measures.DEFAULT_WINDOW)
     scores = measures.similarities(images, alignment.warped, window)
-    scores["folded_percent"] = measures.folded_percent(alignment.transform, upright_size(fixed))
+    scores["folded_percent"] = folded_percent(alignment.transform, upright_size(fixed))
     positions = placement.locate(alignment.transform, job.device)
     moved = None if labels is None else placement.warped_labels(labels, positions)
     if labels is not None and moved is not None and fixed_labels is not None:

@@ -10,6 +10,7 @@ from torchvision.utils import make_grid
 from stnkit._settings import check_choice, check_count, check_number
 from stnkit.functional import grid_sample
 from stnkit.models.registration_net import Alignment
+from stnkit.nn.transforms import folded_percent
 from stnkit.registration import measures
 from stnkit.registration.placement import Pair
 from stnkit.training.task import Task
@@ -95,7 +96,7 @@ class Registration(Task):
             **measures.similarities(batch.images, alignment.warped, self.window),
             "dice_before": measures.dice(moving, fixed)[labelled],
             "dice": measures.dice(moved, fixed)[labelled],
-            "folded_percent": measures.folded_percent(alignment.transform, size),
+            "folded_percent": folded_percent(alignment.transform, size),
         }
         for name, values in scores.items():
             self._scores[name].append(values.cpu().double())

@@ -9,6 +9,7 @@ import torch
 from lightning.pytorch import Callback, Trainer
 from torch import Tensor, nn
 
+from stnkit.nn.transforms import folded_percent
 from stnkit.nn.views import View, find_views, name_transformers
 from stnkit.training.pictures import grid_picture, mean_picture, region_picture
 
@@ -79,8 +80,8 @@ def measure(view: View) -> dict[str, Tensor]:
     size = view.output.shape[2:]
     figures = {"off_image_percent": 100 * (view.transform.grid(size).abs() > 1).any(-1).float()}
     if min(size) > 1:
+        figures["folded_percent"] = folded_percent(view.transform, size)
         determinants = view.transform.determinants(size)
-        figures["folded_percent"] = 100 * (determinants <= 0).float()
         # A point beyond a projective map's horizon is infinitely far.
         figures["determinant"] = determinants[determinants.isfinite()]
     return {name: values.mean() for name, values in figures.items()}

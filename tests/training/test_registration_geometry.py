@@ -14,6 +14,7 @@ from scipy.spatial.transform import Rotation
 
 import stnkit
 from stnkit.images import ImageError
+from stnkit.nn.transforms import folded_percent
 from stnkit.registration import measures
 from stnkit.registration.placement import Placement, upright_size
 from stnkit.registration.scans import read_scan
@@ -209,7 +210,7 @@ def test_dice_and_folding(device):
     assert measures.dice(found, wanted).tolist() == pytest.approx([1 / 3, math.nan], nan_ok=True)
     field = torch.zeros(1, 2, 5, 5, device=device)
     field[:, 0, :, 2] = 0.5
-    assert measures.folded_percent(stnkit.Dense(5)(field), (5, 5)).tolist() == [25]
+    assert folded_percent(stnkit.Dense(5)(field), (5, 5)).tolist() == [25]
 
 
 def test_neither_a_hot_voxel_nor_a_masked_one_changes_the_rest(scan):
