@@ -21,6 +21,10 @@ SECTIONS = ("data", "model", "task", "optimizer", "schedule", "trainer")
 _SETTINGS = ("output_dir", "seed", "resume", "backend", "threads", "compile", "matmul_precision")
 DATA_PATHS = ("root", "atlas", "atlas_labels")
 _KEYS = (*_SETTINGS, "trusted", *SECTIONS)
+_EPOCH_KEYS = {
+    **dict.fromkeys(["max_epochs", "min_epochs", "limit_train_batches"], "max_steps"),
+    "check_val_every_n_epoch": "val_check_interval",
+}
 
 
 @contextmanager
@@ -114,11 +118,11 @@ def _check_trainer(trainer: Config) -> None:
     check_count("trainer.max_steps", trainer.get("max_steps"))
     for key in ("val_check_interval", "log_every_n_steps", "accumulate_grad_batches"):
         check_count(f"trainer.{key}", trainer.get(key, 1))
-    for key in ("max_epochs", "min_epochs", "limit_train_batches"):
+    for key, instead in _EPOCH_KEYS.items():
         if trainer.get(key) is not None:
             raise ValueError(
                 f"trainer.{key} does not apply to an endless training stream: "
-                f"set trainer.max_steps instead (got {trainer[key]!r})"
+                f"set trainer.{instead} instead (got {trainer[key]!r})"
             )
 
 

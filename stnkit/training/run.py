@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import LearningRateMonitor
 from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from stnkit.training import resuming
 from stnkit.training.assembly import assemble, class_names
@@ -62,6 +63,8 @@ def train(config: Config, resumed: Checkpoint | None) -> dict[str, float]:
     try:
         with ranks_of_one_job(trainer, config):
             trainer.fit(task, datamodule=data, ckpt_path=start, weights_only=True)
+    except MisconfigurationException as error:
+        raise RunError(f"trainer: {error}") from error
     except Diverged:
         if trainer.is_global_zero:
             raise

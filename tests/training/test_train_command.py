@@ -132,6 +132,7 @@ def test_a_new_run_leaves_an_old_folder_alone(train):
         ("task.label_smoothing=2", "task: label_smoothing must be a number from 0 to 1, got 2"),
         ("trainer.max_steps=0", "trainer.max_steps must be a whole number of at least 1, got 0"),
         ("+trainer.max_epochs=2", "set trainer.max_steps instead"),
+        ("trainer.check_val_every_n_epoch=2", "set trainer.val_check_interval instead"),
         ("trainer.accelerator=abacus", "trainer: .*abacus"),
         ("+trainer.max_step=2", "trainer: .*unexpected keyword argument 'max_step'"),
         ("resume=nothing.ckpt", "must be a file .* got nothing.ckpt"),
@@ -142,6 +143,11 @@ def test_a_wrong_setting_gets_a_short_message(train, tmp_path, override, message
         train(override)
     assert len(str(failure.value)) < 400
     assert not list(tmp_path.iterdir())
+
+
+def test_a_setting_that_lightning_refuses_late_gets_a_short_message(train):
+    with pytest.raises(SystemExit, match=r"stnkit: trainer: .*limit_val_batches"):
+        train("model=fcn", "+trainer.limit_val_batches=0.01")
 
 
 @pytest.mark.parametrize(
