@@ -21,7 +21,7 @@ from stnkit._ops.sampling_options import Options
 # A guard also tells apart `requires_grad`, autocast and inference mode.
 _MOST_PLANS = 8
 # A plan keeps Python's lock while it runs, and would gain next to nothing on more elements.
-_LARGEST_RESULT = 1 << 15
+_MOST_POINTS, _LARGEST_GRADIENT = 1 << 15, 1 << 21
 
 _plan_into = kernel("sample_plan_into")
 _run_plan = cpu_library.stnkit_run_plan
@@ -49,8 +49,8 @@ def sample_launcher(device: torch.device, options: Options, backward: bool = Fal
             into[0](points, input, coordinates, None, None, options)
 
     def add_plan(tensors: tuple[Tensor, ...], *gradients: Tensor | None) -> None:
-        results = (tensors[0], *gradients)
-        if any(result is not None and result.numel() > _LARGEST_RESULT for result in results):
+        largest = max((each.numel() for each in gradients if each is not None), default=0)
+        if tensors[0].numel() > _MOST_POINTS or largest > _LARGEST_GRADIENT:
             return
         # The dispatcher hands the kernel a copy of a tensor that is lazily negated or zero.
         if any(tensor.is_neg() or tensor._is_zerotensor() for tensor in tensors):
