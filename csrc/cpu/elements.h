@@ -28,6 +28,16 @@ STN_INLINE void visit_element(Dtype dtype, Visit&& visit) {
   if constexpr (sizeof(Scalar) == 8) visit(double{});
 }
 
+// The same for kernels that sum in double only what is float64.
+template <class Scalar, class Visit>
+STN_INLINE void visit_own_element(Dtype dtype, Visit&& visit) {
+  if constexpr (sizeof(Scalar) == 8) {
+    visit(double{});
+  } else {
+    visit_element<float>(dtype, visit);
+  }
+}
+
 // Calls visit with a vector of doubles or of floats.
 template <class Visit>
 void visit_vector(bool is_double, Visit&& visit) {
@@ -36,6 +46,12 @@ void visit_vector(bool is_double, Visit&& visit) {
 
 inline void* advanced(const void* data, Dtype dtype, int64_t elements) {
   return static_cast<std::byte*>(const_cast<void*>(data)) + elements * size_of(dtype);
+}
+
+// The first element of channel `c` of an item.
+template <class E>
+STN_INLINE E* plane_of(const Image& image, int64_t item, int64_t c) {
+  return static_cast<E*>(image.data) + item * image.batch_stride + c * image.channel_stride;
 }
 
 template <class V>

@@ -166,25 +166,6 @@ STN_APART void mix_rows_of_pixels(BandRange range, const From* from, int64_t fro
   }
 }
 
-// The rows of `to` are zero to begin with.
-template <class Scalar, class From, class To>
-STN_APART void mix_rows_of_elements(BandRange range, const From* from, int64_t from_row, To* to,
-                                    int64_t to_row, int64_t rows) {
-  const Bands bands = *range.bands;
-  range.bands = &bands;
-  const Scalar* weights = bands.row_weights<Scalar>(range.rows.first);
-  for (int64_t x = 0; x < range.rows.count; ++x, weights += bands.width) {
-    if (bands.spans[range.rows.first + x].count == 0) continue;
-    const Span span = range.span(x);
-    const From* element = from + span.first;
-    for (int64_t row = 0; row < rows; ++row, element += from_row) {
-      Scalar sum = 0;
-      for (int64_t k = 0; k < span.count; ++k) sum += weights[k] * load<Scalar>(element + k);
-      store(to + row * to_row + x, sum);
-    }
-  }
-}
-
 // Calls visit(from, to) with typed pointers.
 template <class Real, class Visit>
 void visit_types(const Sheet& from, const Sheet& to, Visit visit) {
@@ -232,24 +213,6 @@ void mix_pixels(const BandRange& range, const Sheet& from, const Sheet& to, int6
   });
 }
 
-template <class Real>
-void mix_elements(const BandRange& range, const Sheet& from, const Sheet& to, int64_t rows) {
-  visit_types<Real>(from, to, [&](const auto* source, auto* target) {
-    // As many rows as one set of the cache holds, since they may be a power of two apart.
-    constexpr int64_t kRows = 8;
-    for (int64_t first = 0; first < rows; first += kRows) {
-      const int64_t count = smaller(kRows, rows - first);
-      for (int64_t row = first; row < first + count; ++row) {
-        std::memset(target + row * to.row_stride, 0, range.rows.count * sizeof(*target));
-      }
-      mix_rows_of_elements<ScalarOf<Real>>(range, source + first * from.row_stride, from.row_stride,
-                                           target + first * to.row_stride, to.row_stride, count);
-    }
-  });
-}
-
-template void mix_elements<Floats>(const BandRange&, const Sheet&, const Sheet&, int64_t);
-template void mix_elements<Doubles>(const BandRange&, const Sheet&, const Sheet&, int64_t);
 template void mix<Floats>(const BandRange&, const Sheet&, const Sheet&, int64_t);
 template void mix<Doubles>(const BandRange&, const Sheet&, const Sheet&, int64_t);
 

@@ -49,8 +49,4 @@ void mix(const BandRange& range, const Sheet& from, const Sheet& to, int64_t len
 void mix_pixels(const BandRange& range, const Sheet& from, const Sheet& to, int64_t rows,
                 int depth);
 
-// The same for single elements, one at a time. It touches only those that the bands name.
-template <class Real>
-void mix_elements(const BandRange& range, const Sheet& from, const Sheet& to, int64_t rows);
-
 }  // namespace stnkit

@@ -7,6 +7,7 @@
 #include "cpu/mix.h"
 #include "cpu/resize_nearest.h"
 #include "cpu/resize_plan.h"
+#include "cpu/resize_sparse.h"
 #include "cpu/threads.h"
 
 namespace stnkit {
@@ -64,11 +65,9 @@ class Resize {
   using Scalar = ScalarOf<Real>;
 
  public:
-  Resize(const Bands (&bands)[kMaxRank], int rank, const Image& source, const Image& target)
-      : bands_(bands),
-        source_(source),
-        target_(target),
-        plan_(bands, rank, source, target, kLanes<Real>) {}
+  Resize(const Bands (&bands)[kMaxRank], const Image& source, const Image& target,
+         const ResizePlan& plan)
+      : bands_(bands), source_(source), target_(target), plan_(plan) {}
 
   void run(Launch& launch) const {
     int64_t tiles = 1;
@@ -143,7 +142,7 @@ class Resize {
         // No output of this tile reads anything, and a later pass will write its zeros.
       } else if (a == ResizePlan::kCopy) {
         copy_box(from, to);
-      } else if (a == 0 && (plan_.along_x == AlongX::pixels || plan_.along_x == AlongX::elements)) {
+      } else if (a == 0 && plan_.along_x == AlongX::pixels) {
         mix_by_pixel(ranges[a], from, to);
       } else if (a == 0 && plan_.along_x == AlongX::strips) {
         mix_transposed(ranges[a], from, to, strips);
@@ -184,12 +183,11 @@ class Resize {
   }
 
   void mix_by_pixel(const BandRange& range, const Box& from, const Box& to) const {
-    const Loops loops = loops_over(from, to, 1 + plan_.interleaved, -1);
+    const Loops loops = loops_over(from, to, 2, -1);
     const auto& rows = loops.loop[0];
     loops.run(1, [&](int64_t read, int64_t written) {
-      const Sheet source = sheet_at(from, read, rows.from), target = sheet_at(to, written, rows.to);
-      plan_.interleaved ? mix_pixels(range, source, target, rows.count, int(to.size[kChannelAxis]))
-                        : mix_elements<Real>(range, source, target, rows.count);
+      mix_pixels(range, sheet_at(from, read, rows.from), sheet_at(to, written, rows.to), rows.count,
+                 int(to.size[kChannelAxis]));
     });
   }
 
@@ -228,7 +226,7 @@ class Resize {
 
   const Bands (&bands_)[kMaxRank];
   const Image &source_, &target_;
-  ResizePlan plan_;
+  const ResizePlan& plan_;
 };
 
 }  // namespace
@@ -254,8 +252,13 @@ void resize(const Bands (&bands)[kMaxRank], int rank, const Image& source, const
     copies &= axis.transposed ? is_identity(axis) : axis.rule.copies();
   }
   if (copies) return resize_nearest(bands, source, target, launch);
-  visit_vector(source.dtype == Dtype::float64,
-               [&]<class Real>(Real) { Resize<Real>(bands, rank, source, target).run(launch); });
+  visit_vector(source.dtype == Dtype::float64, [&]<class Real>(Real) {
+    const ResizePlan plan(bands, rank, source, target, kLanes<Real>);
+    if (sparse_resize_cycles(bands, source, target, kLanes<Real>) < plan.cycles) {
+      return resize_sparse<Real>(bands, source, target, launch);
+    }
+    Resize<Real>(bands, source, target, plan).run(launch);
+  });
 }
 
 }  // namespace stnkit

@@ -14,7 +14,7 @@ constexpr double kMostCyclesPerTile = 4e5, kFewestCyclesPerTile = 6e4, kFewestTi
 
 // Rough costs, in cycles.
 constexpr double kPerTap = 0.6, kPerFetch = 2, kPerStore = 1, kPerTransposed = 3;  // each vector
-constexpr double kPerElement = 1.5, kPerLine = 6, kPerCall = 60, kPerStretch = 100;
+constexpr double kPerLine = 6, kPerCall = 60, kPerStretch = 100;
 
 struct Estimate {
   double cycles = 0;
@@ -63,9 +63,6 @@ struct Planner {
             rows * (vectors(size[0] * depth) * per_vector + kPerLine + kPerCall / size[a]);
       } else if (along_x == AlongX::pixels) {
         total.cycles += rows * size[0] * (per_vector + kPerStore) + (1 + rows / 4) * kPerCall;
-      } else if (along_x == AlongX::elements) {
-        const double busy = smaller(double(size[0]), inputs * bands[0].rule.window());
-        total.cycles += rows * (busy * kPerElement * (1 + larger(taps, 1.0)) + size[0] / 4.0);
       } else if (along_x == AlongX::channels) {
         total.cycles += rows * (size[0] * (vectors(depth) * per_vector + kPerLine) + kPerCall);
       } else {
@@ -137,10 +134,6 @@ ResizePlan::ResizePlan(const Bands (&bands)[kMaxRank], int rank, const Image& so
   const int64_t depth = interleaved ? target.channels : 1;
   const bool is_quad = (depth == 3 || depth == 4) && source.dtype != Dtype::float64;
   along_x = is_quad ? AlongX::pixels : depth >= lanes ? AlongX::channels : AlongX::strips;
-  // Transposing costs as much for the elements that the bands leave out, and more for doubles.
-  const Resampling& rule = bands[0].rule;
-  const double transposing = rule.step * (source.dtype == Dtype::float64 ? 2 : 1);
-  if (!interleaved && transposing > 3 * (1 + rule.window())) along_x = AlongX::elements;
   Planner planner{bands, depth, lanes, along_x};
   for (int a = 0; a < rank; ++a) {
     if (!is_identity(bands[a])) planner.order[planner.passes++] = a;

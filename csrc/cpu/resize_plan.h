@@ -26,7 +26,6 @@ inline int64_t volume(const Extents& size) {
 enum class AlongX {
   channels,  // part of a pixel
   pixels,    // a whole pixel of 3 or 4 channels
-  elements,  // no vector: the bands leave out most of a row, which is not worth transposing
   strips,    // a column of a strip of rows, which is transposed for the purpose
 };
 

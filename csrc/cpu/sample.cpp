@@ -105,12 +105,6 @@ void visit_reader(const Sampling& sampling, const Operands& operands, bool diffe
   }
 }
 
-void zero_in_parallel(void* data, int64_t bytes) {
-  for_each_piece(bytes, [&](int64_t first, int64_t count) {
-    std::memset(static_cast<std::byte*>(data) + first, 0, count);
-  });
-}
-
 // The gradient is contiguous.
 void clear(const Coordinates& gradient, int rank, int64_t items) {
   const auto& [grid, theta] = gradient;

@@ -1,6 +1,9 @@
 // Shares tasks among torch's threads. No result depends on which thread runs a task.
 #pragma once
 
+#include <cstddef>
+#include <cstring>
+
 #include "math/lanes.h"
 
 namespace stnkit {
@@ -35,6 +38,12 @@ void for_each_piece(int64_t bytes, const Run& run) {
   for_each_task(
       workers_for(double(bytes) / kBytesPerCycle), divide_up(bytes, kPiece),
       [&](int, int64_t piece) { run(piece * kPiece, smaller(kPiece, bytes - piece * kPiece)); });
+}
+
+inline void zero_in_parallel(void* data, int64_t bytes) {
+  for_each_piece(bytes, [&](int64_t first, int64_t count) {
+    std::memset(static_cast<std::byte*>(data) + first, 0, count);
+  });
 }
 
 }  // namespace stnkit
