@@ -2,6 +2,8 @@
 // the target, and a row that repeats the one before is copied whole. Bound by the target's memory.
 #include "cpu/resize_nearest.h"
 
+#include <algorithm>
+
 #include "cpu/elements.h"
 #include "cpu/memory.h"
 #include "cpu/resize_plan.h"
@@ -11,6 +13,7 @@ namespace stnkit {
 namespace {
 
 constexpr int64_t kTaskElements = 16 << 10;
+constexpr int64_t kShortRow = 16, kLongestJoinedRow = 8 << 10;
 
 int64_t input_of(const Bands& bands, int64_t output) {
   return is_identity(bands) ? output : smaller(bands.span(output).first, bands.columns - 1);
@@ -50,11 +53,11 @@ class Windows {
   static constexpr bool kCanPermute = requires(Words x) { x86::permute(x, x); };
 
  public:
-  Windows(const Image& source, const Image& target, const int64_t* offsets)
-      : width_(target.size[0]) {
+  Windows(const Image& source, const Image& target, const int64_t* offsets, int64_t width)
+      : width_(width) {
     usable_ = kCanPermute && size_of(source.dtype) == 4 && source.stride[0] == 1 &&
-              source.size[0] >= L && target.stride[0] == 1 && width_ >= L && width_ <= kWidest &&
-              target.elements() >= 8 * width_;
+              source.size[0] >= L && target.stride[0] == 1 && width_ == target.size[0] &&
+              width_ >= L && width_ <= kWidest && target.elements() >= 8 * width_;
     if (!usable_) return;
     int block = 0;
     for_each_block(width_, L, [&](int64_t x) {
@@ -90,21 +93,63 @@ class Windows {
   Words lanes_[kWidest / L];
 };
 
+// Where in the source each of the target's places along x, y, z and the planes lies. A plane is a
+// channel, unless those are interleaved. A short row costs more than its pixels, so it takes in the
+// axes after it, which are left with one place.
+struct Places {
+  static constexpr int kAxes = kMaxRank + 1;
+
+  int64_t depth;                      // interleaved channels
+  int64_t size[kAxes], count[kAxes];  // before and after joining
+  int64_t* offsets[kAxes];
+
+  Places(const Image& target, Temporaries& temporaries)
+      : depth(target.channel_stride == 1 ? target.channels : 1),
+        size{target.size[0], target.size[1], target.size[2], target.channels / depth} {
+    std::copy_n(size, kAxes, count);
+    for (int a = 1; a < kAxes; ++a) {
+      if (count[0] * depth >= kShortRow || count[0] * size[a] > kLongestJoinedRow) break;
+      count[0] *= size[a];
+      count[a] = 1;
+    }
+    for (int a = 0; a < kAxes; ++a) offsets[a] = temporaries.take<int64_t>(count[a]);
+  }
+
+  void find(const Bands (&bands)[kMaxRank], const Image& source) {
+    const auto offset_of = [&](int a, int64_t i) {
+      return a < kMaxRank ? input_of(bands[a], i) * source.stride[a] : i * source.channel_stride;
+    };
+    int64_t width = size[0];
+    for (int a = 0; a < kAxes; ++a) {
+      if (a == 0 || count[a] == size[a]) {
+        for (int64_t i = 0; i < size[a]; ++i) offsets[a][i] = offset_of(a, i);
+        continue;
+      }
+      offsets[a][0] = 0;
+      for (int64_t i = size[a] - 1; i >= 0; --i) {
+        const int64_t shift = offset_of(a, i);
+        for (int64_t x = 0; x < width; ++x) offsets[0][i * width + x] = offsets[0][x] + shift;
+      }
+      width *= size[a];
+    }
+  }
+};
+
 template <class Bits>
 void pick_all(const Bands (&bands)[kMaxRank], const Image& source, const Image& target,
-              const int64_t* const (&along)[kMaxRank]) {
-  const int64_t *offsets = along[0], *row_offsets = along[1], *slice_offsets = along[2];
-  const int64_t depth = target.channel_stride == 1 ? target.channels : 1;
-  const int64_t planes = target.channels / depth, width = target.size[0];
-  const int64_t height = target.size[1], slices = target.size[2];
+              const Places& places) {
+  const int64_t *offsets = places.offsets[0], *row_offsets = places.offsets[1];
+  const int64_t *slice_offsets = places.offsets[2], *plane_offsets = places.offsets[3];
+  const int64_t depth = places.depth, width = places.count[0], height = places.count[1];
+  const int64_t slices = places.count[2], planes = places.count[3];
   const int64_t rows = target.batch * planes * slices * height;
   const int64_t piece = smaller(width, divide_up(kTaskElements, depth)),
                 pieces = divide_up(width, piece);
   const int64_t rows_per_task = divide_up(kTaskElements, piece * depth);
   const int64_t tasks = divide_up(rows, rows_per_task) * pieces;
-  const bool keeps_rows = is_identity(bands[0]) && source.stride[0] == depth &&
-                          (depth == 1 || source.channel_stride == 1);
-  const Windows<Vector<int32_t>> windows(source, target, offsets);
+  const bool keeps_rows = is_identity(bands[0]) && width == target.size[0] &&
+                          source.stride[0] == depth && (depth == 1 || source.channel_stride == 1);
+  const Windows<Vector<int32_t>> windows(source, target, offsets, width);
   // Pixels that are far apart each cost a cache line, and a short row costs more than its pixels.
   const double bytes_read = depth > 1 ? 0 : smaller(bands[0].rate() * sizeof(Bits), 64.0);
   const double cycles = target.elements() * (0.5 + bytes_read / 16) + 20.0 * rows;
@@ -118,7 +163,7 @@ void pick_all(const Bands (&bands)[kMaxRank], const Image& source, const Image& 
     const Bits* previous = nullptr;
     for (int64_t row = begin; row < end; ++row) {
       const Bits* from = static_cast<const Bits*>(source.data) + item * source.batch_stride +
-                         plane * source.channel_stride + slice_offsets[z] + row_offsets[y];
+                         plane_offsets[plane] + slice_offsets[z] + row_offsets[y];
       Bits* to = static_cast<Bits*>(target.data) + (row * width + x) * depth;
       if (is_long && (keeps_rows || from == previous)) {
         std::memcpy(to, keeps_rows ? from + x * depth : to - width * depth,
@@ -153,17 +198,11 @@ void resize_nearest(const Bands (&bands)[kMaxRank], const Image& source, const I
                           });
   }
   Temporaries temporaries(launch.scratch);
-  int64_t* offsets[kMaxRank];
-  for (int a = 0; a < kMaxRank; ++a) offsets[a] = temporaries.take<int64_t>(target.size[a]);
+  Places places(target, temporaries);
   if (!temporaries.enough()) return;
-  for (int a = 0; a < kMaxRank; ++a) {
-    for (int64_t i = 0; i < target.size[a]; ++i) {
-      offsets[a][i] = input_of(bands[a], i) * source.stride[a];
-    }
-  }
-  visit_bits(source.dtype, [&]<class Bits>(Bits) {
-    pick_all<Bits>(bands, source, target, {offsets[0], offsets[1], offsets[2]});
-  });
+  places.find(bands, source);
+  visit_bits(source.dtype,
+             [&]<class Bits>(Bits) { pick_all<Bits>(bands, source, target, places); });
 }
 
 }  // namespace stnkit
