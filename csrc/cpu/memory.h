@@ -3,6 +3,7 @@
 
 #ifdef __linux__
 #include <sys/mman.h>
+#include <unistd.h>
 #endif
 
 #include "arguments.h"
@@ -19,6 +20,13 @@ inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int6
   const uintptr_t begin = divide_up(address, kHugePage) * kHugePage;
   const uintptr_t end = (address + bytes) / kHugePage * kHugePage;
   madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+  // No huge page fits at either end. The small ones there come cheaper all at once, unless malloc
+  // is reusing them, which it seldom does for a block this large.
+  if (bytes < 32 << 20) return;
+  constexpr int kPopulate = 23;  // MADV_POPULATE_WRITE, which Linux before 5.14 just refuses
+  const uintptr_t first = address / getpagesize() * getpagesize();
+  madvise(reinterpret_cast<void*>(first), begin - first, kPopulate);
+  madvise(reinterpret_cast<void*>(end), address + bytes - end, kPopulate);
 #endif
 }
 
