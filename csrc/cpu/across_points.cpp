@@ -148,28 +148,12 @@ void for_each_reader(const Walk<Real>& walk, Visit visit) {
     // Sums in double of a narrower dtype are rare, and not worth the code.
     if constexpr (std::is_same_v<Real, Floats> || std::is_same_v<E, double>) {
       const int run = input.stride[0] == 1 ? walk.pattern.run : 1;
-      if (walk.pattern.taps == 1) return with(Constant<1>{}, Constant<1>{});
       if (run == 2 && walk.pattern.taps == 4) return with(Constant<2>{}, Constant<4>{});
       if (run == 2) return with(Constant<2>{}, Constant<0>{});
       if (run == 4) return with(Constant<4>{}, Constant<0>{});
     }
     with(Constant<1>{}, Constant<0>{});
   });
-}
-
-template <class Integer, class E>
-STN_INLINE void copy_interior(const Integer& offsets, const E* plane, int count, E* to,
-                              int64_t stride) {
-  const auto* offset = lanes_of(offsets);
-  if (count >= kLanes<Integer> && stride == 1) {
-    STN_EACH_LANE
-    for (int lane = 0; lane < kLanes<Integer>; ++lane) {
-      store_bits(to + lane, load_bits<BitsOf<E>>(plane + offset[lane]));
-    }
-  } else {
-    for (int lane = 0; lane < smaller(count, kLanes<Integer>); ++lane)
-      to[lane * stride] = plane[offset[lane]];
-  }
 }
 
 // A sum for each tap of a run keeps the chains of additions short. -0 adds nothing, even to -0.
@@ -196,19 +180,10 @@ STN_APART int gather_interior(const TapReader<Real, E, Run, Taps>& shared, int g
     STN_UNROLL
     for (int tap = 0; tap < Taps; ++tap) held[tap] = weight[tap];
     E* to = output;
-    if constexpr (Taps == 1) {
-      // A lone interior tap has weight 1.
-      for (int c = 0; c < reader.channels; ++c, to += channel_stride) {
-        const E* plane = reader.planes + c * reader.channel_stride;
-        fetch_early(plane, reader.table.first[group][0] + reader.table.ahead);
-        copy_interior(reader.table.first[group], plane, kLanes<Real>, to, 1);
-      }
-    } else {
-      reader.interior(group, [&](int, auto read) STN_LAMBDA {
-        store(to, weighted_sum<Run>(Taps ? held : weight, read));
-        to += channel_stride;
-      });
-    }
+    reader.interior(group, [&](int, auto read) STN_LAMBDA {
+      store(to, weighted_sum<Run>(Taps ? held : weight, read));
+      to += channel_stride;
+    });
     output += kLanes<Real>;
   }
   return group;
@@ -264,54 +239,19 @@ STN_APART void correlate_channels(const TapReader<Real, E, Run, Taps> reader, in
   }
 }
 
-template <class Real, class Bits>
-void copy_channel(const TapTable<Real>& table, const Patch& patch, const Bits* plane, Bits fill,
-                  Bits* output, int64_t stride) {
-  patch.for_each_group<Real>([&](int group, int64_t point, int count) STN_LAMBDA {
-    Bits* to = output + point * stride;
-    count = smaller(count, kLanes<Real>);
-    if (table.region[group] == Region::interior) {
-      copy_interior(table.first[group], plane, count, to, stride);
-    } else {
-      const auto* offset = lanes_of(table.offset[group]);
-      const auto* fills = lanes_of(table.fill_weight[group]);
-      for (int lane = 0; lane < count; ++lane) {
-        to[lane * stride] = fills[lane] != 0 ? fill : offset[lane] < 0 ? 0 : plane[offset[lane]];
-      }
-    }
-  });
-}
-
-template <class E>
-E* output_channel(const Image& output, int64_t item, int64_t c) {
-  return static_cast<E*>(output.data) + item * output.batch_stride + c * output.channel_stride;
-}
-
 }  // namespace
 
 template <class Real>
 void AcrossPoints<Real>::gather(const Walk<Real>& walk, const Fill& fill, const Image& output) {
-  for_each_reader(walk, [&]<class E, int Run, int Taps>(TapReader<Real, E, Run, Taps> reader,
-                                                        int64_t first) {
-    ScalarOf<Real> fills[kChannels];
-    for (int c = 0; c < reader.channels; ++c) {
-      fills[c] = fill_of<ScalarOf<Real>>(fill, output.dtype, first + c);
-    }
-    gather_channels(reader, walk.patch, fills, output_channel<E>(output, walk.patch.item, first),
-                    point_stride(output), output.channel_stride);
-  });
-}
-
-template <class Real>
-void AcrossPoints<Real>::copy_labels(const Walk<Real>& walk, const Fill& fill,
-                                     const Image& output) {
-  visit_bits(output.dtype, [&]<class Bits>(Bits) {
-    for (int64_t c = 0; c < output.channels; ++c) {
-      const Bits value = fill.data ? static_cast<const Bits*>(fill.data)[c * fill.stride] : 0;
-      copy_channel(walk.table, walk.patch, walk.template channel<Bits>(c), value,
-                   output_channel<Bits>(output, walk.patch.item, c), point_stride(output));
-    }
-  });
+  for_each_reader(
+      walk, [&]<class E, int Run, int Taps>(TapReader<Real, E, Run, Taps> reader, int64_t first) {
+        ScalarOf<Real> fills[kChannels];
+        for (int c = 0; c < reader.channels; ++c) {
+          fills[c] = fill_of<ScalarOf<Real>>(fill, output.dtype, first + c);
+        }
+        gather_channels(reader, walk.patch, fills, plane_of<E>(output, walk.patch.item, first),
+                        point_stride(output), output.channel_stride);
+      });
 }
 
 template <class Real>
@@ -322,8 +262,8 @@ void AcrossPoints<Real>::correlate(const Walk<Real>& walk, const Image& upstream
   Real block[kChannels][kPatchGroups<Real>];
   for_each_reader(
       walk, [&]<class E, int Run, int Taps>(TapReader<Real, E, Run, Taps> reader, int64_t first) {
-        // Bytes have no gradient, and a lone tap has no slope.
-        if constexpr (sizeof(E) > 1 && Taps != 1) {
+        // Bytes have no gradient.
+        if constexpr (sizeof(E) > 1) {
           read_patch<Real>(upstream, walk.patch, first, reader.channels,
                            {block, kDtypeOf<ScalarOf<Real>>, 1, kPatchPoints});
           correlate_channels(reader, groups, block, by_tap);

@@ -19,18 +19,11 @@ int64_t most_stacked(const Sampling& sampling, const Image& input) {
   return kOffsetLimit<IntegerOf<ScalarOf<Real>>> / (input.batch_stride + input.plane_extent());
 }
 
-// For an output that is planar, or of another dtype than the input.
-template <class Real>
-void gather_through_buffer(const Walk<Real>& walk, const Operands& operands) {
-  alignas(Real) ScalarOf<Real> block[kBlockElements];
-  const Patch& patch = walk.patch;
-  const Patch in_buffer{0, 0, patch.groups_per_row<Real>() * kLanes<Real>, patch.rows,
-                        patch.length};
-  const Image buffer{block, walk.input.dtype, 1, operands.points.channels};
-  AcrossChannels<Real>::gather({in_buffer, walk.pattern, walk.table, walk.input, walk.image},
-                               operands.fill, buffer);
-  write_patch<Real>(operands.points, patch, 0, buffer.channels,
-                    {block, buffer.dtype, buffer.channels, 1});
+bool only_copies(const Sampling& sampling, const Image& input) {
+  if (is_label(input.dtype)) return true;
+  const auto& [x, y, z] = sampling.options.order;
+  const bool fills_vectors = input.channel_stride == 1 && input.channels >= 4;
+  return sampling.options.filter == Filter::nearest && x + y + z == 0 && !fills_vectors;
 }
 
 template <class Real>
@@ -62,6 +55,7 @@ template <class Real>
 Gather<Real>::Gather(const Sampling& sampling, const Image& input, const Image& points,
                      bool may_stack)
     : sampler_(sampling, input, points),
+      copies_(only_copies(sampling, input)),
       across_channels_(AcrossChannels<Real>::suits(input)),
       tiling_(points, capacity_for(sampler_.pattern().taps, across_channels_ ? input.channels : 1),
               kLanes<Real>, sampling.options.source == Source::matrix,
@@ -85,19 +79,19 @@ void Gather<Real>::sample(const Operands& operands, int64_t image, const Patch& 
                           Preload* preload) const {
   const auto& [input, output, fill] = operands;
   PatchPoints<Real> position_px;
+  if (copies_) {
+    Picks<Real> picks;
+    sampler_.locate(patch, position_px);
+    sampler_.pick(position_px, patch.groups<Real>(), picks);
+    if (preload && !patch.stacked) preload->cover(patch.item, image, picks.extent);
+    return copy_picks(patch, picks, input, image, fill, output);
+  }
   TapTable<Real> table;
   Patch in_output = patch;
   if (patch.stacked) in_output.row_step = output.batch_stride / point_stride(output);
   const Walk<Real> walk = place(input, image, in_output, preload, position_px, table);
-  if (is_label(input.dtype)) return AcrossPoints<Real>::copy_labels(walk, fill, output);
-  if (across_channels_ && AcrossChannels<Real>::is_safe(walk)) {
-    if (output.channel_stride == 1 && output.dtype == input.dtype) {
-      return AcrossChannels<Real>::gather(walk, fill, output);
-    }
-    if (input.dtype == kDtypeOf<ScalarOf<Real>> &&
-        input.channels * kFewestPoints <= kBlockElements) {
-      return gather_through_buffer(walk, operands);
-    }
+  if (across_channels_ && output.channel_stride == 1 && AcrossChannels<Real>::is_safe(walk)) {
+    return AcrossChannels<Real>::gather(walk, fill, output);
   }
   AcrossPoints<Real>::gather(walk, fill, output);
 }

@@ -36,7 +36,7 @@ class Gather {
                    PatchPoints<Real>& position_px, TapTable<Real>& table) const;
 
   Sampler<Real> sampler_;
-  bool across_channels_;
+  bool copies_, across_channels_;
   Tiling tiling_;
   double cycles_per_item_;
 };

@@ -22,6 +22,25 @@ STN_INLINE void transpose_quads(V (&rows)[4]) {
   rows[3] = shuffle<L>(c, d, back);
 }
 
+// Transposes the square of lanes, taking blocks of `Side` by `Side` as its elements.
+template <int Side = 1, class V, int L>
+STN_INLINE void transpose(V (&rows)[L]) {
+  if constexpr (Side == 1 && sizeof(ScalarOf<V>) == 4) {
+    STN_UNROLL
+    for (int i = 0; i < L; i += 4) transpose_quads(reinterpret_cast<V(&)[4]>(rows[i]));
+    transpose<4>(rows);
+  } else if constexpr (Side < L) {
+    STN_EACH_LANE
+    for (int row = 0; row < L; ++row) {
+      if (row & Side) continue;
+      const V a = rows[row], b = rows[row + Side];
+      rows[row] = shuffle<L>(a, b, [](int i) { return i & Side ? L + i - Side : i; });
+      rows[row + Side] = shuffle<L>(a, b, [](int i) { return i & Side ? L + i : i + Side; });
+    }
+    transpose<2 * Side>(rows);
+  }
+}
+
 // The vector of N floats whose lanes from i to i + 3 are quad_at(i).
 template <int N, class QuadAt>
 STN_INLINE Vector<float, N> join_quads(QuadAt quad_at, int first = 0) {
@@ -134,6 +153,12 @@ STN_INLINE void store_runs(AddressOf address_of, V (&run)[4]) {
 template <int J, class V, int N>
 STN_INLINE V unmixed(const V (&mixed)[N]) {
   constexpr int L = kLanes<V>;
+  if constexpr (N == 2 && std::is_same_v<V, Vector<float, 8>>) {
+    // AVX2 moves single floats between its halves slowly, and pairs of them quickly.
+    const auto pairs = bits_as<Vector<double, 4>>(shuffle<L>(
+        mixed[0], mixed[1], [](int i) { return (i & 4) + (i & 1) * 2 + (i & 2) * 4 + J; }));
+    return bits_as<V>(shuffle<4>(pairs, pairs, [](int i) { return i / 2 + i % 2 * 2; }));
+  }
   const V two = shuffle<L>(mixed[0], mixed[1], [](int i) { return (i * N + J) % (2 * L); });
   if constexpr (N == 2) return two;
   return shuffle<L>(two, mixed[N - 1], [](int i) { return i * N + J < 2 * L ? i : i * N + J - L; });

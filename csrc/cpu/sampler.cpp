@@ -70,26 +70,38 @@ struct Placement {
   struct Bounds {
     Integer low = broadcast<Integer>(kOffsetLimit<IntegerOf<Scalar>>);
     Integer high = -low;
+
+    // Read as unsigned, the offsets of taps that are outside are never the lowest.
+    STN_INLINE void include(Integer offset) {
+      using Unsigned = Vector<std::make_unsigned_t<IntegerOf<Scalar>>>;
+      low = bits_as<Integer>(smaller(bits_as<Unsigned>(low), bits_as<Unsigned>(offset)));
+      high = larger(high, offset);
+    }
+
+    STN_INLINE Extent extent() const {
+      return {fold_lanes(low, [](auto a, auto b) { return smaller(a, b); }),
+              fold_lanes(high, [](auto a, auto b) { return larger(a, b); }) + 1};
+    }
   };
+
+  STN_INLINE Real fill_weight(const Stencil& stencil) const {
+    const Real weight = has_fill ? stencil.fill_weight(geometry) : Real{};
+    return stencil.undefined() ? broadcast<Real>(undefined_fill_weight) : weight;
+  }
 
   STN_INLINE void place_edge(const PatchPoints<Real>& position_px, int group, TapTable<Real>& table,
                              Bounds& bounds) const {
     const Stencil stencil(geometry, position_px.template get<D>(group));
-    // Read as unsigned, the offsets of taps that are outside are never the lowest.
-    using Unsigned = Vector<std::make_unsigned_t<IntegerOf<Scalar>>>;
-    Unsigned low = bits_as<Unsigned>(bounds.low);
-    Integer high = Bounds{}.high;
+    Bounds own{bounds.low, Bounds{}.high};
     int at = group * T;
     stencil.for_each(stencil.offsets(stride.values), [&](Integer offset, Real weight) STN_LAMBDA {
-      low = smaller(low, bits_as<Unsigned>(offset));
-      high = larger(high, offset);
+      own.include(offset);
       table.offset[at] = offset;
       table.weight[at++] = weight;
     });
-    bounds = {bits_as<Integer>(low), larger(bounds.high, high)};
-    const Real fill_weight = has_fill ? stencil.fill_weight(geometry) : Real{};
-    table.fill_weight[group] =
-        stencil.undefined() ? broadcast<Real>(undefined_fill_weight) : fill_weight;
+    const Integer high = own.high;
+    bounds = {own.low, larger(bounds.high, high)};
+    table.fill_weight[group] = fill_weight(stencil);
     table.region[group] = Lanes<Real>::all(high < 0) ? Region::outside : Region::edge;
     if constexpr (T == 1) {
       // A lone tap has no pattern to break, however its rule moved it.
@@ -100,22 +112,46 @@ struct Placement {
     }
   }
 
-  STN_APART void place_edges(const PatchPoints<Real>& position_px, const int* groups, int count,
-                             TapTable<Real>& table, Bounds& bounds) const {
-    const auto copy = geometry;
-    const Placement local{copy, stride, has_fill, undefined_fill_weight};
-    Bounds held = bounds;
-    for (int i = 0; i < count; ++i) local.place_edge(position_px, groups[i], table, held);
-    bounds = {held.low, held.high};
+  // Calls visit with a copy of this, which no store can be thought to change. The usual settings
+  // of lines and images get code of their own, compiled with those known.
+  template <class Visit>
+  STN_INLINE void with_local_copy(Visit visit) const {
+    auto local = geometry;
+    bool is_usual = !has_fill && !local.is_derivative;
+    for (const auto& boundary : local.boundary) is_usual &= !boundary.is_periodic();
+    if (D == 3 || !is_usual)
+      return visit(Placement{local, stride, has_fill, undefined_fill_weight});
+    auto usual = geometry;
+    usual.is_derivative = false;
+    STN_UNROLL
+    for (int a = 0; a < D; ++a) {
+      // With no fill, the rules that are not periodic differ only in their limits.
+      usual.boundary[a].padding = Padding::zeros;
+      usual.derivative[a].order = 0;
+    }
+    visit(Placement{usual, stride, false, undefined_fill_weight});
   }
 
-  void place(const PatchPoints<Real>& position_px, int groups, TapTable<Real>& table) const {
+  STN_APART void place_edges(const PatchPoints<Real>& position_px, const int* groups, int count,
+                             TapTable<Real>& table, Bounds& bounds) const {
+    with_local_copy([&](const Placement& local) STN_LAMBDA {
+      Bounds held = bounds;
+      for (int i = 0; i < count; ++i) local.place_edge(position_px, groups[i], table, held);
+      bounds = {held.low, held.high};
+    });
+  }
+
+  // Calls keep(group, stencil, its first offset) for each interior group. Lists the others in
+  // `edges`, and returns how many they are.
+  template <class Keep>
+  STN_INLINE int place_interior(const PatchPoints<Real>& position_px, int groups, int* edges,
+                                Bounds& bounds, Keep keep) const {
     Stream upcoming = position_px.upcoming;
-    // Copies, which the stores to the table cannot be thought to change.
+    // Copies, which the stores cannot be thought to change.
     const auto local = geometry;
     const auto step = stride;
     Bounds firsts;
-    int edges[kPatchGroups<Real>], edge_count = 0;
+    int edge_count = 0;
     for (int group = 0; group < groups; ++group) {
       upcoming.fetch();
       const auto position = position_px.template get<D>(group);
@@ -127,32 +163,77 @@ struct Placement {
       Integer first{};
       STN_UNROLL
       for (int a = 0; a < D; ++a) first += stencil.axis[a].index[0] * step[a];
+      firsts.include(first);
+      keep(group, stencil, first);
+    }
+    bounds = {firsts.low, firsts.high};
+    return edge_count;
+  }
+
+  void place(const PatchPoints<Real>& position_px, int groups, TapTable<Real>& table) const {
+    const auto keep = [&](int group, const Stencil& stencil, Integer first) STN_LAMBDA {
       table.first[group] = first;
-      firsts = {smaller(firsts.low, first), larger(firsts.high, first)};
       Real* weights = table.weight + group * T;
       stencil.for_each(Offsets{}, [&](Integer, Real weight) STN_LAMBDA { *weights++ = weight; });
       table.region[group] = Region::interior;
-    }
-
-    Bounds bounds = firsts;
+    };
+    Bounds bounds;
+    int edges[kPatchGroups<Real>];
+    const int edge_count = place_interior(position_px, groups, edges, bounds, keep);
     if (edge_count < groups) {
       bounds.high += (Kernel::taps - 1) * (stride[0] + stride[1] + stride[2]);
     }
     if (edge_count) place_edges(position_px, edges, edge_count, table, bounds);
     table.all_interior = edge_count == 0;
-    table.extent = {fold_lanes(bounds.low, [](auto a, auto b) { return smaller(a, b); }),
-                    fold_lanes(bounds.high, [](auto a, auto b) { return larger(a, b); }) + 1};
+    table.extent = bounds.extent();
   }
 
-  STN_APART void differentiate_edge(PatchPoints<Real>& points, int group, const Real* by_tap,
-                                    const Real* by_fill) const {
+  void pick(const PatchPoints<Real>& position_px, int groups, Picks<Real>& picks) const {
+    Bounds bounds;
+    int edges[kPatchGroups<Real>];
+    const int count = place_interior(position_px, groups, edges, bounds,
+                                     [&](int group, const Stencil&, Integer first) STN_LAMBDA {
+                                       picks.offset[group] = first;
+                                       picks.kind[group] = Integer{} + picks.kPixel;
+                                     });
+    picks.has_constants = false;
+    if (count) pick_edges(position_px, edges, count, picks, bounds);
+    picks.extent = bounds.extent();
+  }
+
+  STN_APART void pick_edges(const PatchPoints<Real>& position_px, const int* groups, int count,
+                            Picks<Real>& picks, Bounds& bounds) const {
+    with_local_copy([&](const Placement& local) STN_LAMBDA {
+      Bounds held = bounds;
+      Integer signs{};
+      for (int i = 0; i < count; ++i) {
+        const int group = groups[i];
+        const Stencil stencil(local.geometry, position_px.template get<D>(group));
+        const Real weight = local.fill_weight(stencil);
+        // A true comparison is -1.
+        const Integer constant = picks.kZero + (weight != 0) + (weight != weight);
+        stencil.for_each(stencil.offsets(local.stride.values),
+                         [&](Integer offset, Real) STN_LAMBDA {
+                           held.include(offset);
+                           signs |= offset;
+                           picks.offset[group] = larger(offset, Integer{});
+                           picks.kind[group] = (offset < 0) & constant;
+                         });
+      }
+      bounds = {held.low, held.high};
+      picks.has_constants = !Lanes<Real>::all(signs >= 0);
+    });
+  }
+
+  STN_INLINE void differentiate_edge(PatchPoints<Real>& points, int group, const Real* by_tap,
+                                     const Real* by_fill) const {
     const Stencil stencil(geometry, points.template get<D>(group));
     auto by_position =
         stencil.slopes(stencil.offsets(stride.values), [&](Integer offset) STN_LAMBDA {
           const Real value = *by_tap++;
           return offset < 0 ? Real{} : value;
         });
-    if (by_fill) {
+    if (has_fill && by_fill) {
       STN_UNROLL
       for (int a = 0; a < D; ++a) {
         by_position[a] += weighted_fill(stencil.fill_slope(geometry, a), by_fill[group]);
@@ -161,9 +242,19 @@ struct Placement {
     points.set(group, by_position);
   }
 
+  STN_APART void differentiate_edges(PatchPoints<Real>& points, const int* groups, int count,
+                                     const Real* by_tap, const Real* by_fill) const {
+    with_local_copy([&](const Placement& local) STN_LAMBDA {
+      for (int i = 0; i < count; ++i) {
+        local.differentiate_edge(points, groups[i], by_tap + groups[i] * T, by_fill);
+      }
+    });
+  }
+
   void differentiate(PatchPoints<Real>& points, int groups, const Real* by_tap,
                      const Real* by_fill) const {
     const auto local = geometry;
+    int edges[kPatchGroups<Real>], edge_count = 0;
     for (int group = 0; group < groups; ++group) {
       const auto position = points.template get<D>(group);
       const Real* next = by_tap + group * T;
@@ -171,9 +262,10 @@ struct Placement {
         points.set(group, Stencil(position).slopes(Offsets{},
                                                    [&](Integer) STN_LAMBDA { return *next++; }));
       } else {
-        differentiate_edge(points, group, next, by_fill);
+        edges[edge_count++] = group;
       }
     }
+    if (edge_count) differentiate_edges(points, edges, edge_count, by_tap, by_fill);
   }
 };
 
@@ -242,6 +334,16 @@ void Sampler<Real>::place(const PatchPoints<Real>& position_px, int groups,
                                  undefined_fill_weight_}
           .place(position_px, groups, table);
     });
+  });
+}
+
+template <class Real>
+void Sampler<Real>::pick(const PatchPoints<Real>& position_px, int groups,
+                         Picks<Real>& picks) const {
+  visit_space(space_, [&]<int D>(const Space<Real, D>& space) {
+    Placement<Nearest, Real, D>{space.geometry, stride_, sampling_.fill.data != nullptr,
+                                undefined_fill_weight_}
+        .pick(position_px, groups, picks);
   });
 }
 

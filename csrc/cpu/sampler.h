@@ -4,7 +4,7 @@
 
 #include <variant>
 
-#include "cpu/tap_table.h"
+#include "cpu/picks.h"
 #include "cpu/theta.h"
 
 namespace stnkit {
@@ -30,6 +30,16 @@ class Sampler {
   void locate(const Patch& patch, PatchPoints<Real>& position_px) const;
 
   void place(const PatchPoints<Real>& position_px, int groups, TapTable<Real>& table) const;
+
+  // Both steps, for a caller that has no use for the positions.
+  void place(const Patch& patch, TapTable<Real>& table) const {
+    PatchPoints<Real> position_px;
+    locate(patch, position_px);
+    place(position_px, patch.groups<Real>(), table);
+  }
+
+  // In place of a table, for `nearest` with no derivative.
+  void pick(const PatchPoints<Real>& position_px, int groups, Picks<Real>& picks) const;
 
   // Replaces each position by its gradient. `by_tap` is the gradient of each tap's weight, and
   // `by_fill` that of the fill's weight, for each group, or null if that is zero. Not for

@@ -9,7 +9,7 @@ constexpr int64_t kPixelsPerTask = 1024;
 
 // Wider blocks place each point fewer times, and are taken while they fit the second-level cache.
 int64_t block_width(const Image& input) {
-  int64_t width = 16;
+  int64_t width = larger(kLanes<Floats>, kFewestChannels);
   while (width < 64 && 2 * width * input.pixels() <= kSmallBlock) width *= 2;
   return input.channels < width + kFewestChannels ? round_up<int64_t>(input.channels, 4) : width;
 }
@@ -47,7 +47,7 @@ Staged<Real>::Staged(const Sampling& sampling, const Operands& operands, bool di
       block_(block_of(operands.input, kDtypeOf<Scalar>)),
       gather_(sampling, block_, operands.points, false),
       items_(sampling.index, operands.points.batch, temporaries),
-      block_size_(round_up<int64_t>(block_.elements(), kLanes<Real>)),
+      block_size_(round_up<int64_t>(block_.elements(), kLanes<Real>) + kLanes<Real>),
       groups_(gather_.tiling().patch(0, 0).template groups<Real>()) {
   const Image &input = operands.input, &points = operands.points;
   const double cycles =
@@ -60,7 +60,14 @@ Staged<Real>::Staged(const Sampling& sampling, const Operands& operands, bool di
       workers_for(cycles / input.batch / divide_up(input.channels, block_.channels)) == workers_;
   teams_ = shares_evenly(input.batch, workers_) && !may_be_uneven ? workers_ : 1;
   blocks_ = temporaries.take<Scalar>(teams_ * block_size_);
-  if (!differentiates) return;
+  if (!differentiates) {
+    const int64_t tables = teams_ * gather_.tiling().patches();
+    // Placing the points anew for each narrow block would take a sixth of the time.
+    const bool keeps_tables = items_.one_each() && input.channels > 2 * block_.channels &&
+                              tables * sizeof(TapTable<Real>) <= points.elements() * sizeof(float);
+    if (keeps_tables) tables_ = temporaries.take<TapTable<Real>>(tables);
+    return;
+  }
   const int64_t items = items_.one_each() ? teams_ : points.batch;
   sums_ = temporaries.take<Real>(items * gather_.tiling().patches() * sampling.rank * groups_);
 }
@@ -92,7 +99,7 @@ void Staged<Real>::for_each_patch(Team team, int64_t image, Run run) const {
   });
 }
 
-// Calls run(operands, whether these are the first channels) with each block as the input.
+// Calls run(operands, its first channel) with each block as the input.
 template <class Real>
 template <class Run>
 void Staged<Real>::for_each_block(Team team, int64_t image, Run run) const {
@@ -113,16 +120,21 @@ void Staged<Real>::for_each_block(Team team, int64_t image, Run run) const {
     part.input = block_;
     part.input.data = buffer.data;
     part.input.channels = count;
-    run(part, next == 0);
+    run(part, next);
   }
 }
 
 template <class Real>
 void Staged<Real>::sample() {
+  const Sampler<Real>& sampler = gather_.sampler();
   for_each_image([&](Team team, int64_t image) {
-    for_each_block(team, image, [&](const Operands& block, bool) {
-      for_each_patch(team, image, [&](int64_t, int64_t, const Patch& patch) {
-        gather_.sample(block, 0, patch, nullptr);
+    for_each_block(team, image, [&](const Operands& block, int64_t channel) {
+      for_each_patch(team, image, [&](int64_t, int64_t number, const Patch& patch) {
+        TapTable<Real> own;
+        auto& table = tables_ ? tables_[team.number * gather_.tiling().patches() + number] : own;
+        if (channel == 0 || !tables_) sampler.place(patch, table);
+        AcrossChannels<Real>::gather_planes({patch, sampler.pattern(), table, block.input, 0},
+                                            block.fill, block.points);
       });
     });
   });
@@ -132,14 +144,14 @@ template <class Real>
 void Staged<Real>::differentiate(const Coordinates& gradient) {
   const int rank = sampling_.rank;
   for_each_image([&](Team team, int64_t image) {
-    for_each_block(team, image, [&](const Operands& block, bool is_first) {
+    for_each_block(team, image, [&](const Operands& block, int64_t channel) {
       for_each_patch(team, image, [&](int64_t place, int64_t number, const Patch& patch) {
         PatchPoints<Real> by_position;
         gather_.differentiate(block, 0, patch, nullptr, by_position);
         Real* sums = sums_of(team, place, number);
         for (int a = 0; a < rank; ++a, sums += groups_) {
           for (int group = 0, groups = patch.groups<Real>(); group < groups; ++group) {
-            sums[group] = by_position.along[a][group] + (is_first ? Real{} : sums[group]);
+            sums[group] = by_position.along[a][group] + (channel == 0 ? Real{} : sums[group]);
           }
         }
       });

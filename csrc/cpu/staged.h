@@ -43,8 +43,9 @@ class Staged {
   int workers_, teams_;
   int64_t block_size_;
   Scalar* blocks_;
-  int groups_;            // in the largest patch
-  Real* sums_ = nullptr;  // the positions' gradient, over the blocks so far
+  TapTable<Real>* tables_ = nullptr;  // each team's, for all patches of an item
+  int groups_;                        // in the largest patch
+  Real* sums_ = nullptr;              // the positions' gradient, over the blocks so far
 };
 
 }  // namespace stnkit

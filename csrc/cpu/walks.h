@@ -17,8 +17,7 @@ struct Walk {
 
   template <class E>
   const E* channel(int64_t c) const {
-    return static_cast<const E*>(input.data) + image * input.batch_stride +
-           c * input.channel_stride;
+    return plane_of<const E>(input, image, c);
   }
 };
 
@@ -28,7 +27,6 @@ struct Walk {
 template <class Real>
 struct AcrossPoints {
   static void gather(const Walk<Real>& walk, const Fill& fill, const Image& output);
-  static void copy_labels(const Walk<Real>& walk, const Fill& fill, const Image& output);
   static void correlate(const Walk<Real>& walk, const Image& upstream, PerTap<Real>& by_tap);
 };
 
@@ -38,6 +36,8 @@ struct AcrossChannels {
   // A vector may be longer than a pixel, and must not run past the input's end.
   static bool is_safe(const Walk<Real>& walk);
   static void gather(const Walk<Real>& walk, const Fill& fill, const Image& output);
+  // For a planar output. The input holds the scalars of Real, and has a vector to spare at its end.
+  static void gather_planes(const Walk<Real>& walk, const Fill& fill, const Image& output);
   static void correlate(const Walk<Real>& walk, const Image& upstream, PerTap<Real>& by_tap);
 };
 
