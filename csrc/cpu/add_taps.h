@@ -3,6 +3,8 @@
 // So neighbouring points are kept apart: one lane of several groups is done before the next lane.
 #pragma once
 
+#include <bit>
+
 #include "cpu/tap_table.h"
 
 namespace stnkit {
@@ -22,6 +24,7 @@ class SlabTaps {
       : table_(table),
         taps_(pattern.taps),
         lanes_(smaller(patch.length, L)),
+        pixels_(slab.size()),
         fetches_(slab.size() > kCachedPixels) {
     const Index begin = Index(slab.begin), size = Index(slab.size());
     const int taps = taps_;
@@ -46,6 +49,7 @@ class SlabTaps {
   // A point has `Width` values in `upstream`. So has a pixel, at multiples of `stride` in `sums`.
   template <int Width>
   void add(const Scalar* upstream, Scalar* sums, int64_t stride) const {
+    if (Width == 1 && 2 * lanes_ > L) return add_scalars(upstream, sums, stride);
     constexpr int kPerVector = Width < L ? Width : L;
     using V = std::conditional_t<Width == 1, Scalar, Vector<Scalar, kPerVector>>;
     visit_constant<1, 2, 4, 0>(taps_ > 4 ? 0 : taps_, [&](auto taps) {
@@ -56,6 +60,35 @@ class SlabTaps {
  private:
   static constexpr int kStoresApart = 128;
   static constexpr int64_t kCachedPixels = 64 << 10;
+
+  // Terms are made a vector at a time. One that is outside adds zero to some pixel of the slab, and
+  // not always the same one, since a branch on each would often be mispredicted.
+  STN_APART void add_scalars(const Scalar* upstream, Scalar* sums, int64_t stride) const {
+    const int taps = taps_, together = kStoresApart / taps, lanes = lanes_;
+    const Index any_pixel = Index(std::bit_floor(uint64_t(pixels_)) - 1);
+    Integer offsets[kStoresApart];
+    Real terms[kStoresApart];
+    for (int begin = 0; begin < live_count_; begin += together) {
+      int count = 0;
+      for (int i = begin, end = smaller(begin + together, live_count_); i < end; ++i) {
+        const int64_t group = live_[i];
+        const Real factor = load<Real>(upstream + group * L);
+        for (int64_t at = group * taps; at < (group + 1) * taps; ++at, ++count) {
+          const Integer offset = table_.offset[at];
+          offsets[count] =
+              (offset < 0 ? broadcast<Integer>(count & any_pixel) : offset) * Index(stride);
+          terms[count] = offset < 0 ? Real{} : table_.weight[at] * factor;
+        }
+        if (fetches_) fetch_early(sums, offsets[count - 1][0] + table_.ahead * stride);
+      }
+      for (int lane = 0; lane < lanes; ++lane) {
+        const Index* offset = lanes_of(offsets[0]) + lane;
+        const Scalar* term = lanes_of(terms[0]) + lane;
+        STN_UNROLL
+        for (int64_t i = 0; i < count * L; i += L) sums[offset[i]] += term[i];
+      }
+    }
+  }
 
   // `Taps` is 0 for any larger multiple of 4.
   template <int Taps, class V, int Count>
@@ -102,6 +135,7 @@ class SlabTaps {
 
   const TapTable<Real>& table_;
   int taps_, lanes_;
+  int64_t pixels_;
   bool fetches_;
   int live_count_;
   int64_t live_[kPatchGroups<Real>];  // the groups that have a tap on the image

@@ -40,8 +40,8 @@ struct Shares {
     const int64_t for_threads =
         shares_evenly(wholes, workers) ? 1 : divide_up<int64_t>(2 * workers, wholes);
     if (in_place) return for_threads;
-    // Scattered points are placed again for every slab, which only a few of them can afford.
-    const double affordable = 0.25 * elements / taps_per_image;
+    // Scattered points are placed and added again for every slab, which only a few can afford.
+    const double affordable = (by_channel ? 0.1 / width : 0.25) * elements / taps_per_image;
     return larger(for_threads, int64_t(smaller(double(elements / kCachedElements), affordable)));
   }
 };
@@ -75,7 +75,7 @@ class Scatter {
     if (extents_) {
       for_each_task(workers_, tiling_.size(), [&](int, int64_t task) {
         TapTable<Real> table;
-        place(tiling_[task], table);
+        sampler_.place(tiling_[task], table);
         extents_[task] = table.extent;
       });
       if (shares_.in_place && is_scattered())
@@ -104,12 +104,6 @@ class Scatter {
     return 2 * std::count_if(extents_, extents_ + tiling_.size(), is_wide) > tiling_.size();
   }
 
-  void place(const Patch& patch, TapTable<Real>& table) const {
-    PatchPoints<Real> position_px;
-    sampler_.locate(patch, position_px);
-    sampler_.place(position_px, patch.groups<Real>(), table);
-  }
-
   int64_t images_from(int64_t image) const {
     return smaller<int64_t>(tiling_.stack(), grad_input_.batch - image);
   }
@@ -131,16 +125,16 @@ class Scatter {
     TapTable<Real> table;
     if (tiling_.stack() > 1) {
       const Patch patch = tiling_.patch(image, 0);
-      place(patch, table);
+      sampler_.place(patch, table);
       spread_over_images(patch, sampler_.pattern().taps, image_step(), table);
-      return add(patch,
-                 SlabTaps<Real>(patch, sampler_.pattern(), table, {0, patch.rows * image_step()}));
+      const Extent stack{0, (patch.rows - 1) * image_step() + grad_input_.pixels()};
+      return add(patch, SlabTaps<Real>(patch, sampler_.pattern(), table, stack));
     }
     for (int64_t at = items_.start(image); at < items_.start(image + 1); ++at) {
       for (int64_t number = 0; number < tiling_.patches(); ++number) {
         if (extents_ && misses(extents_[items_[at] * tiling_.patches() + number])) continue;
         const Patch patch = tiling_.patch(items_[at], number);
-        place(patch, table);
+        sampler_.place(patch, table);
         if (!misses(table.extent)) {
           add(patch, SlabTaps<Real>(patch, sampler_.pattern(), table, slab));
         }
