@@ -43,6 +43,10 @@ _SCHEDULES = [
     Case("resize", (1, 3, 300, 400), (451, 333), dtype=torch.bfloat16, layout="channels_last"),
     Case("resize", (1, 1, 40, 50, 60), (77, 81, 90), dtype=_FLOAT),
     Case("resize", (1, 2, 200, 250), (433, 610), {"mode": "nearest"}, dtype=_FLOAT),
+    # Blocks of channels that share their tables, on one image and on one for each thread.
+    Case("warp", (1, 70, 70, 72), (66, 75), dtype=_FLOAT),
+    Case("grid_sample", (6, 52, 66, 64), (32, 32), motion="flow", dtype=_FLOAT),
+    Case("grid_sample", (1, 2, 150, 170), (260, 230), {"mode": "nearest"}, dtype=_FLOAT),
     # Sparse points, whose gradient is summed a vector of channels at a time.
     Case("warp", (1, 37, 90, 110), (21, 23), dtype=_FLOAT, layout="channels_last"),
     Case("warp", (2, 48, 12, 30, 30), (5, 6, 7), dtype=torch.bfloat16, layout="channels_last"),
@@ -55,10 +59,11 @@ _SCHEDULES = [
 _CHECK_A_SAMPLE = """
 import torch
 from ops.checks import check_against_reference
+from ops.cpu_cases import PATHS
 from ops.tables import EVERY_OPTION, TUNED
 from stnkit._ops import library
 
-for case in TUNED[::9] + EVERY_OPTION[::5]:
+for case in TUNED[::9] + EVERY_OPTION[::5] + PATHS:
     check_against_reference(case, torch.device("cpu"))
 print(library.instruction_set)
 """
@@ -77,6 +82,27 @@ for dtype in (torch.float16, torch.bfloat16):
             for image in (every, every.float())
         )
         torch.testing.assert_close(actual, exact.to(dtype), rtol=0, atol=0, equal_nan=True)
+"""
+
+_CHECK_LABELS = """
+import itertools, torch
+from ops.layouts import arrange
+from stnkit import functional, reference
+
+torch.manual_seed(0)
+dtypes = (torch.int8, torch.int16, torch.int32, torch.int64)
+choices = (dtypes, (1, 2, 3, 5), ("planar", "channels_last"), (3, 37), (torch.float, torch.double))
+for dtype, channels, layout, points, precision in itertools.product(*choices):
+    limits = torch.iinfo(dtype)
+    image = arrange(torch.randint(limits.min, limits.max, (2, channels, 5, 6), dtype=dtype), layout)
+    grid = (torch.randint(-2, 8, (2, 1, points, 2)) + 0.25).to(precision)
+    grid[1, 0, 1, 0] = torch.nan
+    options = {"fill": torch.arange(channels, dtype=dtype) - 3, "coordinates": "pixel"}
+    actual, expected = (
+        library.grid_sample(image, grid, "nearest", ("constant", "zeros"), **options)
+        for library in (functional, reference)
+    )
+    assert torch.equal(actual, expected), (dtype, channels, layout, points, precision)
 """
 
 _CHECK_BYTE_ROUNDING = """
@@ -118,6 +144,11 @@ def test_each_instruction_set_matches_the_reference(instruction_set):
 
 def test_each_instruction_set_rounds_narrow_types_as_torch_does(instruction_set):
     result = run_python("-c", _CHECK_EVERY_HALF + _CHECK_BYTE_ROUNDING)
+    assert result.returncode == 0, result.stderr
+
+
+def test_each_instruction_set_copies_labels_bit_for_bit(instruction_set):
+    result = run_python("-c", _CHECK_LABELS)
     assert result.returncode == 0, result.stderr
 
 
