@@ -36,6 +36,17 @@ def test_kernel_speed(device, kernel_experiment):
         assert not any(found["problem"] for found in row["measurements"].values()), row
 
 
+def test_kernel_scaling(device, kernel_experiment):
+    sizes = [
+        f"workloads.{name}.{field}"
+        for name in ("warp", "sample", "resize")
+        for field in ("input=[1,3,9,9]", "output=[8,8]")
+    ]
+    record = kernel_experiment("scaling", f"device={device}", "steps=1", "budget_s=1e-4", *sizes)
+    assert len(record["rows"]) == 12 and not record["problems"]
+    assert all(float(row["stnkit"].removesuffix("x")) > 0 for row in record["rows"])
+
+
 def test_never_materially_less_accurate_than_torch(device, kernel_experiment):
     record = kernel_experiment("accuracy", f"device={device}", "dtypes=[float32,bfloat16]")
     assert len(record["entries"]) > 50
