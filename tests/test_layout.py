@@ -7,7 +7,7 @@ from pathlib import Path
 _ROOT = Path(__file__).parents[1]
 _TOP_DOWN = (
     *("cli", "registration", "inference", "training", "data", "models", "images", "_workers"),
-    *("nn", "functional", "_onnx", "_ops", "reference", "_settings"),
+    *("nn", "functional", "_onnx", "_ops", "reference", "_precision", "_settings"),
 )
 
 

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from stnkit._ops.batching import stacked
 from stnkit._ops.library import kernel
 from stnkit._ops.memory import launch, new_tensor
-from stnkit._ops.operator import Fused, Primitive, Tensors, stacked
+from stnkit._ops.operator import Fused, Primitive, Tensors
 
 _affine_grid_into = kernel("affine_grid_into")
 _affine_grid_backward_into = kernel("affine_grid_backward_into")

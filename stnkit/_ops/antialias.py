@@ -11,9 +11,10 @@ from torch import _C, Tensor
 from torch.autograd import forward_ad
 
 from stnkit import reference
+from stnkit._ops.batching import index_over_stack, one_by_one, stacked
 from stnkit._ops.library import kernel
-from stnkit._ops.operator import Primitive, Tensors, stacked
-from stnkit._ops.sample import Sample, SampleBackward, _index_over_stack
+from stnkit._ops.operator import Primitive, Tensors
+from stnkit._ops.sample import Sample, SampleBackward
 from stnkit._ops.sampling_options import Options, decode, is_matrix
 
 
@@ -166,13 +167,7 @@ class AntialiasGradient(Primitive):
     def batch(self, count: int, axes: Sequence[int | None], *arguments: Any) -> Tensor:
         upstream, input, coordinates, index, fill, options, of_input = arguments
         if axes[4] is not None:
-            # The kernel takes one fill for its whole batch, so each needs a call of its own.
-            stacks = [
-                [None] * count if tensor is None else stacked(tensor, axis, count).unbind()
-                for tensor, axis in zip(arguments[:5], axes, strict=False)
-            ]
-            calls = zip(*stacks, strict=True)
-            return torch.stack([self(*call, options, of_input) for call in calls])
+            return one_by_one(self, count, axes, arguments[:5], options, of_input)
         upstream, coordinates = (
             stacked(upstream, axes[0], count),
             stacked(coordinates, axes[2], count),
@@ -180,7 +175,7 @@ class AntialiasGradient(Primitive):
         shared = axes[1] is None and not of_input
         input = input.unsqueeze(0) if shared else stacked(input, axes[1], count)
         images = input.shape[1]
-        index = _index_over_stack(index, axes[3], coordinates, images, 0 if shared else images)
+        index = index_over_stack(index, axes[3], coordinates, images, 0 if shared else images)
         flat = (tensor.flatten(0, 1) for tensor in (upstream, input, coordinates))
         gradient: Tensor = self(*flat, index, fill, options, of_input)
         return gradient.unflatten(0, (input if of_input else coordinates).shape[:2])

@@ -12,7 +12,7 @@ import torch
 
 _INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
 
-HOW_TO_REBUILD = "Rebuild by `STNKIT_CUDA=ON pip install --force-reinstall --no-deps .`"
+HOW_TO_REBUILD = "Rebuild by `STNKIT_CUDA=ON pip install --force-reinstall --no-deps .` in a clone"
 
 fragment = torch.library.Library("stnkit", "FRAGMENT")
 

@@ -195,8 +195,3 @@ class Fused(Operator):
         ):
             return self.compose(*arguments)
         return self.below_autograd(keys, *arguments)
-
-
-def stacked(tensor: Tensor, axis: int | None, count: int) -> Tensor:
-    """A tensor under vmap, with the mapped axis first whether it had one or not."""
-    return tensor.expand(count, *tensor.shape) if axis is None else tensor.movedim(axis, 0)

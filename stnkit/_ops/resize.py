@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from stnkit._ops.batching import stacked
 from stnkit._ops.library import FILTERS, kernel
 from stnkit._ops.memory import is_channels_last, launch, new_image
-from stnkit._ops.operator import Primitive, Tensors, stacked
+from stnkit._ops.operator import Primitive, Tensors
 
 _resize_bands_into = kernel("resize_bands_into")
 resize_into = kernel("resize_into")

@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 
 from stnkit._ops.affine_grid import affine_grid_backward, grid_tangent
+from stnkit._ops.batching import index_over_stack, one_by_one, stacked
 from stnkit._ops.library import kernel
 from stnkit._ops.memory import in_layout, is_channels_last, launch, new_image, new_tensor
-from stnkit._ops.operator import Fused, Primitive, Tensors, stacked
+from stnkit._ops.operator import Fused, Primitive, Tensors
 from stnkit._ops.sampling_options import (
     Options,
     aligns_corners,
@@ -20,14 +21,10 @@ from stnkit._ops.sampling_options import (
     derivatives,
     is_matrix,
 )
+from stnkit._precision import at_least_float32
 
 sample_into = kernel("sample_into")
 sample_backward_into = kernel("sample_backward_into")
-
-
-def _widened(tensor: Tensor) -> Tensor:
-    """Half-precision derivatives would overflow, and their sums lose precision."""
-    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
 
 
 def _velocities(
@@ -35,22 +32,9 @@ def _velocities(
 ) -> Sequence[Tensor]:
     """How fast each point moves along x, y and z, each as (N, 1, *size)."""
     if is_matrix(options):
-        theta = _widened(coordinates)
-        change = grid_tangent(theta, _widened(change), size, aligns_corners(options))
+        theta = at_least_float32(coordinates)
+        change = grid_tangent(theta, at_least_float32(change), size, aligns_corners(options))
     return change.unsqueeze(1).unbind(-1)
-
-
-def _index_over_stack(
-    index: Tensor | None, axis: int | None, points: Tensor, images: int, stride: int
-) -> Tensor:
-    """The index of all vmap's calls at once, where call i's images begin at i * stride."""
-    count, items = points.shape[:2]
-    if index is None:
-        index = torch.arange(items, device=points.device).clamp(max=images - 1)
-    index = stacked(index, axis, count)
-    starts = torch.arange(count, device=points.device).unsqueeze(1) * stride
-    # An index that is out of range must stay so, rather than reach another call's images.
-    return torch.where((index >= 0) & (index < images), index + starts, -1).flatten()
 
 
 def _run_backward(
@@ -140,7 +124,7 @@ class Sample(Primitive):
             image = input.new_zeros(()).expand(input.shape) if of_input is None else of_input
             terms.append(self(image, coordinates, index, of_fill, size, as_gradient(options)))
         if of_coordinates is not None:
-            image = _widened(input)
+            image = at_least_float32(input)
             velocities = _velocities(coordinates, of_coordinates, size, options)
             for derivative, velocity in zip(derivatives(options), velocities, strict=True):
                 terms.append(self(image, coordinates, index, fill, size, derivative) * velocity)
@@ -159,17 +143,12 @@ class Sample(Primitive):
         options: Options,
     ) -> Tensor:
         if axes[3] is not None:
-            # The kernel takes one fill for its whole batch, so each needs a call of its own.
-            stacks = [
-                [None] * count if tensor is None else stacked(tensor, axis, count).unbind()
-                for tensor, axis in zip((input, coordinates, index, fill), axes, strict=False)
-            ]
-            return torch.stack([self(*call, size, options) for call in zip(*stacks, strict=True)])
+            return one_by_one(self, count, axes, (input, coordinates, index, fill), size, options)
         coordinates = stacked(coordinates, axes[1], count)
         input = input.unsqueeze(0) if axes[0] is None else input.movedim(axes[0], 0)
         images = input.shape[1]
         stride = 0 if axes[0] is None else images
-        index = _index_over_stack(index, axes[2], coordinates, images, stride)
+        index = index_over_stack(index, axes[2], coordinates, images, stride)
         output: Tensor = self(
             input.flatten(0, 1), coordinates.flatten(0, 1), index, fill, size, options
         )
@@ -246,7 +225,7 @@ class Splat(Primitive):
         if of_coordinates is not None:
             velocities = _velocities(coordinates, of_coordinates, values.shape[2:], options)
             for derivative, velocity in zip(derivatives(options), velocities, strict=True):
-                terms.append(self(_widened(values) * velocity, *where, derivative))
+                terms.append(self(at_least_float32(values) * velocity, *where, derivative))
         total: Tensor = sum(terms[1:], terms[0])
         return total.to(values.dtype)
 
@@ -263,7 +242,7 @@ class Splat(Primitive):
     ) -> Tensor:
         values = stacked(values, axes[0], count)
         coordinates = stacked(coordinates, axes[1], count).flatten(0, 1)
-        index = _index_over_stack(index, axes[2], values, images, images)
+        index = index_over_stack(index, axes[2], values, images, images)
         output: Tensor = self(
             values.flatten(0, 1), coordinates, index, count * images, size, options
         )
@@ -337,7 +316,7 @@ class SampleBackward(Fused):
             values = in_layout(upstream, is_channels_last(input))
             grad_input = splat(values, coordinates, index, shape[0], shape[2:], options)
         if to_coordinates:
-            arguments = (_widened(input), coordinates, index, fill, upstream.shape[2:])
+            arguments = (at_least_float32(input), coordinates, index, fill, upstream.shape[2:])
             slopes = [(sample(*arguments, each) * upstream).sum(1) for each in derivatives(options)]
             gradient = torch.stack(slopes, -1)
             if is_matrix(options):

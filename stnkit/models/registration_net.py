@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from stnkit._precision import at_least_float32
 from stnkit._settings import check_choice, check_counts
 from stnkit.models.networks import NetworkFactory
 from stnkit.nn import (
@@ -19,7 +20,6 @@ from stnkit.nn import (
     SpatialTransformer,
     Transform,
 )
-from stnkit.nn._algebra import at_least_float32
 from stnkit.nn.operators import Operators, half_lengths, per_axis
 
 _KINDS = ("affine", "dense", "diffeomorphic")

@@ -3,13 +3,7 @@
 import torch
 from torch import Tensor
 
-
-def widest_float(device: torch.device) -> torch.dtype:
-    return torch.float32 if device.type == "mps" else torch.float64
-
-
-def at_least_float32(tensor: Tensor) -> Tensor:
-    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+from stnkit._precision import widest_float
 
 
 def widened(tensor: Tensor) -> Tensor:

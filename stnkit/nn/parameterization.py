@@ -8,9 +8,9 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
+from stnkit._precision import at_least_float32, widest_float
 from stnkit._settings import check_positive
 from stnkit.functional._arguments import spatial_size
-from stnkit.nn._algebra import at_least_float32, widest_float
 from stnkit.nn.operators import Operators
 from stnkit.nn.transforms import Frame, Transform
 

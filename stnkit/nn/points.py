@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from stnkit._precision import at_least_float32
 from stnkit.functional._arguments import spatial_size
-from stnkit.nn._algebra import at_least_float32
 from stnkit.nn.operators import Operators, half_lengths, per_axis
 from stnkit.nn.transforms import Transform
 

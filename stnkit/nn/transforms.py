@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from stnkit._precision import at_least_float32
 from stnkit.functional import affine_grid
 from stnkit.functional._arguments import rank_of_theta, spatial_size
 from stnkit.nn import _algebra, _newton
@@ -110,7 +111,7 @@ class MatrixMap(Transform):
 
     def inverse(self) -> "MatrixMap":
         """Return the inverse matrices, which are not finite where `matrix` is singular."""
-        square = _square(_algebra.at_least_float32(self.matrix))
+        square = _square(at_least_float32(self.matrix))
         return MatrixMap(_algebra.inverse(square)[:, : self.matrix.shape[1]], self.align_corners)
 
 

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from stnkit.nn._algebra import at_least_float32
+from stnkit._precision import at_least_float32
 
 # For images from 0 to 1, a deviation of one grey level in 300: below it a window counts as flat.
 _FLAT_VARIANCE = 1e-5
