@@ -11,11 +11,12 @@ import json
 from pathlib import Path
 from typing import Any
 
-import hydra
 from aliasing import crops, quality, recovery, timings
 from omegaconf import DictConfig, OmegaConf
 from speed import machine
 from speed.tables import markdown_table
+
+from stnkit.cli.hydra_main import hydra_main
 
 _PARTS = {
     "quality": quality.measure,
@@ -33,7 +34,7 @@ def _cell(value: Any) -> str:
     return f"{value:.0f}" if value >= 100 else f"{value:.2f}"
 
 
-@hydra.main(version_base="1.3", config_path="configs", config_name="antialiasing")
+@hydra_main("configs", "antialiasing")
 def main(settings: DictConfig) -> None:
     config: Any = OmegaConf.to_container(settings, resolve=True)
     if unknown := set(config["parts"]) - set(_PARTS):

@@ -17,7 +17,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, cast
 
-import hydra
 import torch
 from omegaconf import DictConfig, OmegaConf
 from speed import machine
@@ -28,6 +27,7 @@ from table.lanes import Job, run_side_by_side
 from table.plot import plot
 from table.training import Training
 
+from stnkit.cli.hydra_main import hydra_main
 from stnkit.cli.locations import shipped_configs
 from stnkit.training.errors import RunError
 
@@ -82,7 +82,7 @@ class Table:
         print(f"{time.monotonic() - self.started:5.0f} s", run.name, *figures, flush=True)
 
 
-@hydra.main("configs", "distorted_mnist", version_base="1.3")
+@hydra_main("configs", "distorted_mnist")
 def main(composed: DictConfig) -> None:
     settings = cast(dict[str, Any], OmegaConf.to_container(composed, resolve=True))
     seconds = settings["deadline_s"]

@@ -17,7 +17,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import hydra
 import numpy as np
 import torch
 from omegaconf import DictConfig
@@ -27,6 +26,7 @@ from speed.tables import markdown_table
 from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
+from stnkit.cli.hydra_main import hydra_main
 from stnkit.data import ImageFolder
 
 _CLASSES = 4
@@ -116,7 +116,7 @@ def _measure(config: DictConfig, spec: DictConfig, scratch: Path) -> Iterable[Ro
             yield {"images": case, "job": "predict", **seconds, "peak MB": str(megabytes)}
 
 
-@hydra.main("configs", "image_speed", version_base="1.3")
+@hydra_main("configs", "image_speed")
 def main(config: DictConfig) -> None:
     facts = machine.describe(torch.device("cpu")) | {"workers": config.workers}
     rows = []

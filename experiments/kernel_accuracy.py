@@ -14,7 +14,6 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import hydra
 import torch
 from omegaconf import DictConfig, OmegaConf
 from speed import machine, ours, peer_torch
@@ -25,6 +24,7 @@ from speed.workload import Workload, from_config
 from torch import Tensor
 
 from stnkit import reference
+from stnkit.cli.hydra_main import hydra_main
 from stnkit.reference.coordinates import from_grid
 
 _LEGEND = """\
@@ -110,7 +110,7 @@ def _cells(entry: Entry) -> dict[str, str]:
     }
 
 
-@hydra.main(version_base="1.3", config_path="configs", config_name="kernel_accuracy")
+@hydra_main("configs", "kernel_accuracy")
 def main(settings: DictConfig) -> None:
     config: Any = OmegaConf.to_container(settings, resolve=True)
     device = machine.choose_device(config["device"])

@@ -13,7 +13,6 @@ from itertools import pairwise, product
 from pathlib import Path
 from typing import Any
 
-import hydra
 import torch
 from omegaconf import DictConfig, OmegaConf
 from speed import machine
@@ -22,6 +21,8 @@ from speed.results import Row
 from speed.tables import markdown_table
 from speed.timing import stopwatch_for
 from speed.workload import Workload, from_config
+
+from stnkit.cli.hydra_main import hydra_main
 
 _CONTENDERS = ("stnkit", "torch")
 
@@ -47,7 +48,7 @@ def _cells(rows: list[Row], what: str) -> dict[str, str]:
     return cells
 
 
-@hydra.main(version_base="1.3", config_path="configs", config_name="kernel_scaling")
+@hydra_main("configs", "kernel_scaling")
 def main(settings: DictConfig) -> None:
     config: Any = OmegaConf.to_container(settings, resolve=True)
     if config["threads"]:

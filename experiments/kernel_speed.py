@@ -20,7 +20,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import hydra
 import torch
 from omegaconf import DictConfig, OmegaConf
 from speed import machine, report
@@ -30,6 +29,8 @@ from speed.results import OURS, Record, Row
 from speed.sweep import draw_sweep
 from speed.timing import stopwatch_for
 from speed.workload import PASSES, Workload, from_config, select
+
+from stnkit.cli.hydra_main import hydra_main
 
 _MODULE_OF_PEER = {
     "cvcuda": "cvcuda",
@@ -67,7 +68,7 @@ def _rounds(peers: list[str], device: torch.device) -> list[list[str]]:
     return [[*OURS, *eager], *([name] for name in peers if name != "torch")]
 
 
-@hydra.main(version_base="1.3", config_path="configs", config_name="kernel_speed")
+@hydra_main("configs", "kernel_speed")
 def main(settings: DictConfig) -> None:
     config: Any = OmegaConf.to_container(settings, resolve=True)
     for key, choices in {"peers": tuple(PEERS), "passes": PASSES}.items():

@@ -21,6 +21,7 @@ from speed import machine
 from speed.tables import markdown_table
 from torch.utils.data import default_collate
 
+from stnkit.cli.hydra_main import hydra_main
 from stnkit.cli.locations import shipped_configs
 from stnkit.registration.generated import Shapes
 from stnkit.registration.placement import Pair
@@ -83,7 +84,7 @@ def _run(overrides: Sequence[str], batch: Pair, config: DictConfig) -> dict[str,
     return _measure(step, device, config)
 
 
-@hydra.main("configs", "registration_speed", version_base="1.3")
+@hydra_main("configs", "registration_speed")
 def main(config: DictConfig) -> None:
     device, size = machine.choose_device(config.device), list(config.size)
     pair = Shapes(size, affine=0.04, bend=0.08)(torch.Generator().manual_seed(0))

@@ -27,6 +27,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, RandomSampler
 
 import stnkit.cli
+from stnkit.cli.hydra_main import hydra_main
 from stnkit.cli.locations import shipped_configs
 from stnkit.data import RotateTranslateScale
 from stnkit.data.batches import Batch
@@ -149,7 +150,7 @@ def run_command(overrides: list[str], steps: int, device: torch.device, folder: 
     return float(json.loads((folder / "metrics.json").read_text())["train/steps_per_second"])
 
 
-@hydra.main("configs", "training_speed", version_base="1.3")
+@hydra_main("configs", "training_speed")
 def main(settings: DictConfig) -> None:
     device, folder = machine.choose_device(settings.device), Path(settings.output_dir)
     overrides = [*settings.overrides, f"data.root='{settings.root}'"]

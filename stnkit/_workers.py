@@ -4,13 +4,10 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sized
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, Dataset
-
-Key = TypeVar("Key")
-Value = TypeVar("Value")
 
 _MOST_WORKERS = 8
 
@@ -19,7 +16,7 @@ def default_workers() -> int:
     return min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
 
 
-def load_in_workers(
+def load_in_workers[Key, Value](
     load: Callable[[Key], Value],
     keys: Iterable[Key],
     workers: int | None,
@@ -57,7 +54,7 @@ def load_in_workers(
         yield value
 
 
-class _Calls(Dataset[Value | OSError], Generic[Key, Value]):
+class _Calls[Key, Value](Dataset[Value | OSError]):
     def __init__(self, load: Callable[[Key], Value]) -> None:
         self.load = load
 

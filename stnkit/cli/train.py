@@ -4,9 +4,9 @@ import os
 import sys
 from collections.abc import Sequence
 
-import hydra
 from hydra.core.override_parser.types import Quote, QuotedString
 
+from stnkit.cli.hydra_main import hydra_main
 from stnkit.cli.locations import CONFIG_DIR, is_bare_path
 from stnkit.cli.messages import brief_errors
 from stnkit.training.job import run_job
@@ -26,7 +26,7 @@ def main(arguments: Sequence[str]) -> None:
     sys.argv = ["stnkit train", *flags, *overrides]
     try:
         with brief_errors():
-            hydra.main(str(CONFIG_DIR), "train", version_base="1.3")(run_job)()
+            hydra_main(str(CONFIG_DIR), "train")(run_job)()
     finally:
         sys.argv = process_arguments
 
