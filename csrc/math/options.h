@@ -13,7 +13,7 @@ namespace stnkit {
 inline constexpr int kMaxRank = 3;
 
 // The samplers take the first three filters, and resize takes them all.
-STN_OPTION(Filter, nearest, bilinear, bicubic, nearest_exact, area, lanczos);
+STN_OPTION(Filter, nearest, bilinear, bicubic, nearest_exact, area, lanczos, inter_area);
 STN_OPTION(Padding, zeros, border, reflection, constant, circular, cutoff);
 // Where positions come from: a grid in one of three units, or a matrix.
 STN_OPTION(Source, normalized, pixel, displacement, matrix);

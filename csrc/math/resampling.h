@@ -7,9 +7,11 @@
 namespace stnkit {
 
 // The columns that one row of a banded matrix touches.
-struct Span {
-  int64_t first, count;
+template <class Index>
+struct SpanOf {
+  Index first, count;
 };
+using Span = SpanOf<int64_t>;
 
 struct Resampling {
   int64_t inputs, outputs;
@@ -30,10 +32,21 @@ struct Resampling {
     return filter == Filter::nearest || filter == Filter::nearest_exact;
   }
 
+  // The input that `output` copies. torch multiplies in float32, and which pixel a tie picks
+  // depends on that. Past 2^23 pixels float32 can no longer name them all.
+  template <class Index>
+  STN_INLINE Index nearest(Index output) const {
+    const float half = filter == Filter::nearest_exact ? 0.5f : 0;
+    const Index input = larger(inputs, outputs) <= (1 << 23)
+                            ? Index((float(output) + half) * float(step))
+                            : Index((double(output) + half) * step);
+    return smaller(input, Index(inputs - 1));
+  }
+
   // An upper bound on the width of a window, in input pixels.
   STN_INLINE double window() const {
     if (copies()) return 1;
-    return filter == Filter::area ? step + 1 : 2 * support();
+    return filter == Filter::area || filter == Filter::inter_area ? step + 1 : 2 * support();
   }
 
   // The inputs that `output` reads. Neither end ever decreases as `output` grows.
@@ -52,6 +65,9 @@ struct Resampling {
   // An entry of the matrix, before its row is divided by the row's sum.
   STN_INLINE double weight(int64_t output, int64_t input) const {
     if (copies() || filter == Filter::area) return 1;
+    if (filter == Filter::inter_area) {
+      return smaller((output + 1) * step, input + 1.0) - larger(output * step, double(input));
+    }
     // Antialiasing cuts the window at the border; otherwise taps beyond it read the end pixel.
     const Span reach = unclamped_span(output);
     const int64_t first = !antialias && input == 0 ? reach.first : input;
@@ -84,17 +100,16 @@ struct Resampling {
   }
 
   STN_INLINE Span unclamped_span(int64_t output) const {
-    if (copies()) {
-      // torch multiplies in float32, and which pixel a tie picks depends on that. Past 2^23
-      // pixels float32 can no longer name them all.
-      const double at = output + (filter == Filter::nearest_exact ? 0.5 : 0);
-      const bool short_axis = larger(inputs, outputs) <= (1 << 23);
-      return {int64_t(short_axis ? double(float(at) * float(step)) : at * step), 1};
-    }
+    if (copies()) return {nearest(output), 1};
     if (filter == Filter::area) {
       const uint64_t whole = inputs / outputs, rest = inputs % outputs, next = output + 1;
       const int64_t first = output * whole + output * rest / outputs;
       return {first, int64_t(next * whole + divide_up<uint64_t>(next * rest, outputs)) - first};
+    }
+    if (filter == Filter::inter_area) {
+      constexpr double kSliver = 1e-9;  // of a pixel, which rounding alone can cover
+      const int64_t first = int64_t(output * step + kSliver);
+      return {first, int64_t(std::ceil((output + 1) * step - kSliver)) - first};
     }
     const double at = centre(output), cell = std::floor(at);
     // Adding to the fraction alone keeps an unstretched window at exactly its number of taps.

@@ -23,7 +23,7 @@ from stnkit.functional._arguments import (
     substitute_for_kernels,
 )
 
-_UNFILTERED = ("nearest", "nearest-exact", "area")
+_UNFILTERED = ("nearest", "nearest-exact", "area", "inter-area")
 
 
 def resize(
@@ -40,10 +40,10 @@ def resize(
     Args:
         input: Any shape.
         size: A sequence resizes that many last axes; a number, every axis after the first two.
-        mode: `nearest`, `nearest-exact`, `area`, `bilinear`, `bicubic` or `lanczos`.
+        mode: `nearest`, `nearest-exact`, `area`, `inter-area`, `bilinear`, `bicubic` or `lanczos`.
         scale_factor: Instead of `size`, and likewise a sequence or a number. An axis of length n
             becomes `floor(n * scale_factor)` long.
-        antialias: Widen the filter when shrinking, as Pillow does. The nearest modes and `area`
+        antialias: Widen the filter when shrinking, as Pillow does. The nearest and area modes
             ignore it.
         align_corners: Map the centres of the end pixels to each other, not the outer edges. Only
             for `bilinear`, `bicubic` and `lanczos`.

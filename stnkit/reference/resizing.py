@@ -35,6 +35,14 @@ def _area_band(length: int, new_length: int) -> tuple[Tensor, Tensor]:
     return pixels, (pixels * new_length < (outputs + 1) * length).double()
 
 
+def _covered_band(new_length: int, step: float) -> tuple[Tensor, Tensor]:
+    """Pixels and weights, both (outputs, taps): how much of each pixel an output's cell covers."""
+    start_px = _count(new_length, torch.float64).unsqueeze(1) * step
+    pixels = start_px.floor() + _count(math.ceil(step) + 1, torch.float64)
+    covered = torch.minimum(start_px + step, pixels + 1) - torch.maximum(start_px, pixels)
+    return pixels.long(), torch.where(covered > 1e-9, covered, 0.0)
+
+
 def _filter_band(
     length: int, new_length: int, step: float, mode: str, antialias: bool, align_corners: bool
 ) -> tuple[Tensor, Tensor]:
@@ -92,6 +100,8 @@ def resize(
             continue
         if mode == "area":
             band = _area_band(length, new_length)
+        elif mode == "inter-area":
+            band = _covered_band(new_length, step)
         else:
             band = _filter_band(length, new_length, step, mode, antialias, align_corners)
         image = _apply_band(image.transpose(axis, -1), *band).transpose(axis, -1)

@@ -11,7 +11,7 @@ from stnkit import reference
 from .layouts import arrange
 
 SAMPLING_MODES = ("nearest", "bilinear", "bicubic")
-RESIZE_MODES = (*SAMPLING_MODES, "nearest-exact", "area", "lanczos")
+RESIZE_MODES = (*SAMPLING_MODES, "nearest-exact", "area", "inter-area", "lanczos")
 PADDINGS = ("zeros", "border", "reflection", "constant", "circular", "cutoff")
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 

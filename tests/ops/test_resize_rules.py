@@ -65,7 +65,7 @@ def test_one_aligned_output_reads_the_first_pixel(antialias, device):
     assert_values(output, [3], 1e-12)
 
 
-@pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "area"])
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "area", "inter-area"])
 def test_unfiltered_modes_ignore_antialias(mode, device):
     image = torch.randn(1, 2, 9, 11, device=device)
     assert_same(resize(image, 4, mode), resize(image, 4, mode, antialias=False), 0)

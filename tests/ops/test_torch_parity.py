@@ -132,6 +132,8 @@ def test_the_samples_of_torchs_own_tests(device):
     for info in (info for info in op_db if info.name in names):
         name = info.name.removeprefix("nn.functional.")
         for sample in info.sample_inputs("cpu", torch.float64):
+            if sample.kwargs.get("mode") == "inter-area":
+                continue  # torch has no gradient for it: see the next test
             tensors = [sample.input, *(a for a in sample.args if isinstance(a, torch.Tensor))]
             rest = sample.args[len(tensors) - 1 :]
 
@@ -141,6 +143,36 @@ def test_the_samples_of_torchs_own_tests(device):
             assert_like_torch(call(functional), call(F), tensors, device)
             count += 1
     assert count > 150
+
+
+@both_libraries
+@pytest.mark.parametrize("size", [(7, 9), (1, 1), (20, 15), (39, 45), (80, 90), (53, 199)])
+def test_inter_area_is_opencvs(size, library, device):
+    cv2 = pytest.importorskip("cv2")
+    image = randn(40, 45)
+    expected = torch.from_numpy(cv2.resize(image.numpy(), size[::-1], interpolation=cv2.INTER_AREA))
+    # OpenCV's weights are float32.
+    assert_same(library.resize(image.to(device), size, "inter-area"), expected, 1e-6)
+
+
+@pytest.mark.skipif(torch.__version__ < "2.16", reason="needs torch's inter-area")
+@pytest.mark.parametrize("factors", [(0.3, 0.77), (1.7, 2.0), (0.5, 1.0)])
+def test_inter_area_follows_a_scale_factor_as_torchs_does(factors, device):
+    image, options = randn(2, 3, 40, 45), {"scale_factor": factors, "mode": "inter-area"}
+    ours = functional.interpolate(image.to(device), **options)
+    assert_same(ours, F.interpolate(image, **options), 1e-6)
+
+
+def test_inter_area_enlarges_by_a_whole_number_evenly(device):
+    """torch and OpenCV round output 49 into the first pixel."""
+    pair = torch.tensor([0.0, 1.0], device=device)
+    assert functional.resize(pair, (98,), "inter-area").tolist() == [0] * 49 + [1] * 49
+
+
+def test_inter_area_skips_no_pixel_when_one_axis_grows(device):
+    rows = torch.arange(8.0, device=device).square().view(8, 1).expand(8, 2)
+    means = functional.resize(rows, (2, 4), "inter-area")
+    assert means.tolist() == [[3.5] * 4, [31.5] * 4]
 
 
 @both_libraries
