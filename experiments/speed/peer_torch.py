@@ -8,7 +8,8 @@ from .data import LINEAR_MODE_OF_RANK, Data
 from .trial import Operator, Trial, Unsupported, differentiate
 from .workload import Workload
 
-_PADDINGS = ("zeros", "border", "reflection")
+# For a padding that torch lacks, the one of its own that reads the image for the same points.
+_STAND_INS = {"constant": "zeros", "cutoff": "zeros", "circular": "reflection"}
 _HALF = (torch.float16, torch.bfloat16)
 
 
@@ -30,7 +31,7 @@ def _grid_sample(workload: Workload) -> Operator:
     if workload.rank == 3 and workload.mode == "bicubic":
         raise Unsupported("no bicubic volumes")
     mode, align, crops = workload.mode, workload.align_corners, workload.crops_per_image
-    padding = workload.padding if workload.padding in _PADDINGS else "zeros"
+    padding = _STAND_INS.get(workload.padding, workload.padding)
 
     def plain(image: Tensor, grid: Tensor) -> Tensor:
         return F.grid_sample(image, grid, mode, padding, align)
@@ -93,7 +94,7 @@ def _needs_float32(workload: Workload, image: Tensor) -> bool:
 
 def differs_by_design(workload: Workload) -> bool:
     """Whether torch lacks the padding, or centres the antialiasing window elsewhere."""
-    return workload.padding not in _PADDINGS or (workload.antialias and workload.align_corners)
+    return workload.padding in _STAND_INS or (workload.antialias and workload.align_corners)
 
 
 def _trial(workload: Workload, data: Data, pass_name: str, compiled: bool) -> Trial:
