@@ -137,10 +137,13 @@ void for_each_reader(const Walk<Real>& walk, Visit visit) {
       input.plane_extent() + walk.patch.stacked * (walk.patch.rows - 1) * input.batch_stride;
   visit_element<ScalarOf<Real>>(input.dtype, [&]<class E>(E) {
     const auto with = [&]<int Run, int Taps>(Constant<Run>, Constant<Taps>) {
-      for (int64_t c = 0; c < input.channels; c += kChannels) {
+      // Rows that are whole pages apart share a set too, which one channel's long runs then fill.
+      const int most =
+          Run == 4 && input.stride[1] * sizeof(E) % 4096 == 0 && input.size[1] > 1 ? 1 : kChannels;
+      for (int64_t c = 0; c < input.channels; c += most) {
         visit(TapReader<Real, E, Run, Taps>{walk.table, walk.pattern, walk.template channel<E>(c),
                                             input.channel_stride,
-                                            int(smaller<int64_t>(kChannels, input.channels - c)),
+                                            int(smaller<int64_t>(most, input.channels - c)),
                                             IntegerOf<ScalarOf<Real>>(extent - Run)},
               c);
       }
