@@ -1,5 +1,6 @@
 """Check, then time, each contender on each pass of a workload. A failure costs only its cell."""
 
+import statistics
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -29,6 +30,7 @@ _CONTENDERS: dict[str, Builder] = {
     "deterministic": ours.deterministic_trial,
     **PEERS,
 }
+_CPU_TURNS = 3
 
 
 def _failure(error: Exception) -> Measurement:
@@ -57,6 +59,18 @@ def _measure(
     return measurement
 
 
+def _retime_in_turns(row: Row, trials: dict[str, Trial], stopwatch: Stopwatch) -> None:
+    """A processor's speed drifts, so its contenders take turns, and each keeps its median."""
+    times_us = {name: [row.measurements[name].wall_us or 0] for name in trials}
+    for _ in range(_CPU_TURNS - 1):
+        for name, trial in trials.items():
+            times_us[name].append(
+                1e6 * stopwatch.wall_time(trial.run, stopwatch.rehearse(trial.run))
+            )
+    for name, times in times_us.items():
+        row.measurements[name].wall_us = row.measurements[name].device_us = statistics.median(times)
+
+
 def race(
     rows: Sequence[Row],
     contenders: Sequence[str],
@@ -83,11 +97,15 @@ def race(
     for row in rows:
         if row.pass_name in moved:
             row.floor_us = 1e6 * moved[row.pass_name] / copy_bytes_per_s
+        trials = {}
         for name in contenders:
             try:
                 trial = _CONTENDERS[name](workload, data, row.pass_name)
                 row.measurements[name] = _measure(name, trial, workload, expected, stopwatch)
+                trials[name] = trial
             except Unsupported:
                 continue
             except Exception as error:
                 row.measurements[name] = _failure(error)
+        if stopwatch.device.type == "cpu":
+            _retime_in_turns(row, trials, stopwatch)
