@@ -116,20 +116,30 @@ struct Placement {
   // of lines and images get code of their own, compiled with those known.
   template <class Visit>
   STN_INLINE void with_local_copy(Visit visit) const {
-    auto local = geometry;
-    bool is_usual = !has_fill && !local.is_derivative;
-    for (const auto& boundary : local.boundary) is_usual &= !boundary.is_periodic();
-    if (D == 3 || !is_usual)
-      return visit(Placement{local, stride, has_fill, undefined_fill_weight});
-    auto usual = geometry;
-    usual.is_derivative = false;
-    STN_UNROLL
-    for (int a = 0; a < D; ++a) {
-      // With no fill, the rules that are not periodic differ only in their limits.
-      usual.boundary[a].padding = Padding::zeros;
-      usual.derivative[a].order = 0;
+    // With no fill, the rules that are not periodic differ only in their limits.
+    const auto kind_of = [](const Boundary<Scalar>& boundary) {
+      return boundary.is_periodic() ? boundary.padding : Padding::zeros;
+    };
+    const Padding kind = kind_of(geometry.boundary[0]);
+    bool is_usual = D < 3 && !has_fill && !geometry.is_derivative;
+    for (const auto& boundary : geometry.boundary) is_usual &= kind_of(boundary) == kind;
+    const auto visit_usual = [&](Padding padding) STN_LAMBDA {
+      auto usual = geometry;
+      usual.is_derivative = false;
+      STN_UNROLL
+      for (int a = 0; a < D; ++a) {
+        usual.boundary[a].padding = padding;
+        usual.derivative[a].order = 0;
+      }
+      visit(Placement{usual, stride, false, undefined_fill_weight});
+    };
+    if (is_usual && kind == Padding::zeros) return visit_usual(Padding::zeros);
+    if constexpr (D == 2 && Kernel::pads_the_point && sizeof(Scalar) == 4) {
+      if (is_usual && kind == Padding::reflection) return visit_usual(Padding::reflection);
+      if (is_usual) return visit_usual(Padding::circular);
     }
-    visit(Placement{usual, stride, false, undefined_fill_weight});
+    const auto local = geometry;
+    visit(Placement{local, stride, has_fill, undefined_fill_weight});
   }
 
   STN_APART void place_edges(const PatchPoints<Real>& position_px, const int* groups, int count,

@@ -29,7 +29,8 @@ struct Bands {
   // The columns in a band, but for rounding. Without antialiasing the taps beyond an end are in the
   // end pixel's band, which is no longer.
   double usual_count() const {
-    return smaller(std::ceil(transposed ? rule.window() / rule.step - 1e-9 : rule.window()), double(width));
+    return smaller(std::ceil(transposed ? rule.window() / rule.step - 1e-9 : rule.window()),
+                   double(width));
   }
 
   // An upper bound on the columns that `count` consecutive rows touch.
@@ -44,7 +45,8 @@ struct Bands {
   STN_INLINE SpanOf<Index> span(std::type_identity_t<Index> row) const {
     const Span stored = spans[row];
     const Index first = clamp(Index(stored.first), Index(0), Index(columns));
-    return {first, clamp(Index(stored.count), Index(0), smaller(Index(width), Index(columns) - first))};
+    return {first,
+            clamp(Index(stored.count), Index(0), smaller(Index(width), Index(columns) - first))};
   }
 
   template <class Real, class Index = int64_t>

@@ -46,8 +46,7 @@ struct Taps {
     interior = kKnownInterior || L::all(is_interior(position, boundary));
     undefined = Mask{};
     Real direction = broadcast<Real>(Scalar(1)), t;
-    // The short way saves a vector some work, but would split the threads of a warp.
-    if (kKnownInterior || (interior && !std::is_arithmetic_v<Real>)) {
+    if constexpr (kKnownInterior) {
       const Real cell = Kernel::cell(position);
       t = position - cell;
       count_from(cell);
@@ -93,7 +92,7 @@ struct Taps {
   // Sets the indices and returns the position's fraction. Every position is brought near the
   // image before it is cast: a diverging localiser emits NaN, and casting that is undefined.
   STN_INLINE Real place_anywhere(Real position, const Boundary<Scalar>& boundary, Real& direction) {
-    if (boundary.is_periodic() && !interior) {
+    if (boundary.is_periodic() && !(interior && std::is_arithmetic_v<Real>)) {
       position = L::abs(position) == Scalar(INFINITY) ? broadcast<Real>(Scalar(NAN)) : position;
       if (!Kernel::pads_the_point || boundary.padding == Padding::circular) {
         return place_folded(position, boundary);
