@@ -227,15 +227,25 @@ template <class Real, class Visit>
 void for_each_sheet(const Image& image, const Patch& patch, int64_t channel, int64_t channels,
                     const Sheet& buffer, Visit visit) {
   const int pitch = patch.groups_per_row<Real>() * kLanes<Real>;
-  // A call costs as much as some tens of elements, so the smallest items go a channel at a time.
-  if (int64_t stride;
-      patch.stacked && patch.length * channels <= 32 && has_even_stride(image, stride)) {
-    for (int64_t c = 0; c < channels; ++c) {
-      const int64_t offset = patch.item * image.batch_stride + (channel + c) * image.channel_stride;
-      visit(
-          Sheet{advanced(image.data, image.dtype, offset), image.dtype, image.batch_stride, stride},
-          Sheet{buffer.at(0, c).data, buffer.dtype, pitch * buffer.row_stride, buffer.row_stride},
-          patch.rows, patch.length);
+  if (int64_t stride; patch.stacked && has_even_stride(image, stride)) {
+    const int64_t first = patch.item * image.batch_stride + channel * image.channel_stride;
+    Sheet item{advanced(image.data, image.dtype, first), image.dtype, stride, image.channel_stride};
+    if (pitch == patch.length && image.batch_stride == pitch * stride) {
+      return visit(item, buffer, patch.rows * pitch, channels);
+    }
+    // A call costs as much as some tens of elements, so the smallest items go a channel at a time.
+    if (patch.length * channels <= 32) {
+      for (int64_t c = 0; c < channels; ++c) {
+        visit(
+            Sheet{item.at(0, c).data, image.dtype, image.batch_stride, stride},
+            Sheet{buffer.at(0, c).data, buffer.dtype, pitch * buffer.row_stride, buffer.row_stride},
+            patch.rows, patch.length);
+      }
+      return;
+    }
+    for (int number = 0; number < patch.rows; ++number) {
+      visit(item, buffer.at(number * pitch, 0), patch.length, channels);
+      item.data = advanced(item.data, item.dtype, image.batch_stride);
     }
     return;
   }

@@ -134,18 +134,20 @@ void sample_backward(const Sampling& sampling, const Image& input, const Image& 
   prefer_huge_pages(grad_coordinates.grid);
   Temporaries temporaries(launch.scratch);
   visit_vector(sampling.wide, [&]<class Real>(Real) {
-    const auto scatter_if_asked = [&] {
-      if (grad_input.data) scatter<Real>(sampling, upstream, grad_input, temporaries);
+    const auto scatter_if_asked = [&](const Image& grad_grid) {
+      return grad_input.data &&
+             scatter<Real>(sampling, input, upstream, grad_input, grad_grid, temporaries);
     };
     if (!grad_coordinates.present() || sampling.options.filter == Filter::nearest) {
-      scatter_if_asked();
+      scatter_if_asked({});
       if (temporaries.enough()) clear(grad_coordinates, sampling.rank, upstream.batch);
       return;
     }
     visit_reader<Real>(sampling, {input, upstream, sampling.fill}, true, temporaries,
                        [&](auto&& reader) {
-                         scatter_if_asked();
-                         if (temporaries.enough()) reader.differentiate(grad_coordinates);
+                         if (scatter_if_asked(grad_coordinates.grid) || !temporaries.enough())
+                           return;
+                         reader.differentiate(grad_coordinates);
                        });
   });
 }

@@ -5,9 +5,12 @@
 // too sparse to repay that, are summed in the gradient's layout, in place if the dtype allows.
 #include "cpu/scatter.h"
 
+#include <algorithm>
+
 #include "cpu/add_taps.h"
 #include "cpu/items_by_image.h"
 #include "cpu/sampler.h"
+#include "cpu/walks.h"
 
 namespace stnkit {
 namespace {
@@ -70,6 +73,19 @@ class Scatter {
     if (slabs_ > 1) extents_ = temporaries.take<Extent>(tiling_.size());
   }
 
+  // With few channels, placing the points is much of the work. So the grid's gradient is made on
+  // the way, where each patch is placed once and its offsets also serve a small `input`.
+  bool take_on(const Image& input, const Image& grad_grid) {
+    const bool can =
+        grad_grid.data && slabs_ == 1 && !sampler_.sampling().fill.data && input.channels <= 4 &&
+        input.pixels() <= kCachedElements && !AcrossChannels<Real>::suits(input) &&
+        input.batch == grad_input_.batch &&
+        (input.batch == 1 || input.batch_stride == input.channels * input.pixels()) &&
+        std::ranges::equal(input.stride, input.dense(nullptr, input.dtype, false).stride);
+    if (can) input_ = &input, grad_grid_ = &grad_grid;
+    return can;
+  }
+
   void run() {
     items_.sort();
     if (extents_) {
@@ -116,6 +132,22 @@ class Scatter {
     return grad_input_.pixels() * (sums_are_planar() ? shares_.width : 1);
   }
 
+  void place(int64_t image, const Patch& patch, TapTable<Real>& table) const {
+    const TapPattern& pattern = sampler_.pattern();
+    PatchPoints<Real> points;
+    sampler_.locate(patch, points);
+    sampler_.place(points, patch.groups<Real>(), table);
+    const int64_t input_step = grad_grid_ ? input_->batch_stride : 0;
+    if (grad_grid_) {
+      PerTap<Real> by_tap;
+      spread_over_images(patch, pattern.taps, input_step, table);
+      AcrossPoints<Real>::correlate({patch, pattern, table, *input_, image}, upstream_, by_tap);
+      sampler_.differentiate(points, patch.groups<Real>(), by_tap, nullptr);
+      sampler_.pull_back(patch, points, *grad_grid_);
+    }
+    spread_over_images(patch, pattern.taps, image_step() - input_step, table);
+  }
+
   // Calls add(patch, its taps) for each patch that touches the slab.
   template <class Add>
   void for_each_patch(int64_t image, Extent slab, Add add) const {
@@ -125,8 +157,7 @@ class Scatter {
     TapTable<Real> table;
     if (tiling_.stack() > 1) {
       const Patch patch = tiling_.patch(image, 0);
-      sampler_.place(patch, table);
-      spread_over_images(patch, sampler_.pattern().taps, image_step(), table);
+      place(image, patch, table);
       const Extent stack{0, (patch.rows - 1) * image_step() + grad_input_.pixels()};
       return add(patch, SlabTaps<Real>(patch, sampler_.pattern(), table, stack));
     }
@@ -134,7 +165,7 @@ class Scatter {
       for (int64_t number = 0; number < tiling_.patches(); ++number) {
         if (extents_ && misses(extents_[items_[at] * tiling_.patches() + number])) continue;
         const Patch patch = tiling_.patch(items_[at], number);
-        sampler_.place(patch, table);
+        place(image, patch, table);
         if (!misses(table.extent)) {
           add(patch, SlabTaps<Real>(patch, sampler_.pattern(), table, slab));
         }
@@ -214,7 +245,8 @@ class Scatter {
   }
 
   const Image &upstream_, &grad_input_;
-  Sampler<Real> sampler_;  // whose offsets count pixels
+  const Image *input_ = nullptr, *grad_grid_ = nullptr;  // see take_on
+  Sampler<Real> sampler_;                                // whose offsets count pixels
   Shares shares_;
   ItemsByImage items_;
   Tiling tiling_;
@@ -227,13 +259,17 @@ class Scatter {
 }  // namespace
 
 template <class Real>
-void scatter(const Sampling& sampling, const Image& upstream, const Image& grad_input,
-             Temporaries& temporaries) {
+bool scatter(const Sampling& sampling, const Image& input, const Image& upstream,
+             const Image& grad_input, const Image& grad_grid, Temporaries& temporaries) {
   Scatter<Real> plan(sampling, upstream, grad_input, temporaries);
+  const bool makes_both = plan.take_on(input, grad_grid);
   if (temporaries.enough()) plan.run();
+  return makes_both;
 }
 
-template void scatter<Floats>(const Sampling&, const Image&, const Image&, Temporaries&);
-template void scatter<Doubles>(const Sampling&, const Image&, const Image&, Temporaries&);
+template bool scatter<Floats>(const Sampling&, const Image&, const Image&, const Image&,
+                              const Image&, Temporaries&);
+template bool scatter<Doubles>(const Sampling&, const Image&, const Image&, const Image&,
+                               const Image&, Temporaries&);
 
 }  // namespace stnkit

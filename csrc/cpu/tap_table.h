@@ -55,7 +55,7 @@ struct TapTable {
 // Makes each row of a stacked patch read its own image, `step` elements after the one before.
 template <class Real>
 void spread_over_images(const Patch& patch, int taps, int64_t step, TapTable<Real>& table) {
-  if (!patch.stacked) return;
+  if (!patch.stacked || step == 0) return;
   const int groups_per_row = patch.groups_per_row<Real>();
   for (int row = 1; row < patch.rows; ++row) {
     const auto shift = IntegerOf<ScalarOf<Real>>(row * step);
