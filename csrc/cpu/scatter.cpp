@@ -38,10 +38,11 @@ struct Shares {
     return adds + 0.3 * gradient.elements();
   }
 
-  int64_t slabs(const Image& gradient, int workers) const {
+  // `each` is how many slabs a worker should get, if there are too few whole blocks to share.
+  int64_t slabs(const Image& gradient, int workers, int each) const {
     const int64_t wholes = gradient.batch * blocks, elements = gradient.pixels() * width;
     const int64_t for_threads =
-        shares_evenly(wholes, workers) ? 1 : divide_up<int64_t>(2 * workers, wholes);
+        shares_evenly(wholes, workers) ? 1 : divide_up<int64_t>(each * workers, wholes);
     if (in_place) return for_threads;
     // Scattered points are placed and added again for every slab, which only a few can afford.
     const double affordable = (by_channel ? 0.1 / width : 0.25) * elements / taps_per_image;
@@ -66,9 +67,9 @@ class Scatter {
                 sampling.options.source == Source::matrix,
                 items_.one_each() ? kStackElements / (grad_input.pixels() * shares_.width) : 1),
         workers_(workers_for(shares_.cycles(grad_input))) {
-    cut_into(tiling_.stack() > 1 ? 1 : shares_.slabs(grad_input, workers_));
-    const int64_t sums = tiling_.stack() * slab_size_ * shares_.width;
-    buffer_size_ = shares_.in_place ? 0 : round_up<int64_t>(sums, kWidestBlock);
+    cut(kSlabsIfScattered);
+    buffer_size_ = shares_.in_place ? 0 : sums_size();
+    cut(kSlabsEach);
     buffers_ = temporaries.take<Scalar>(workers_ * buffer_size_);
     if (slabs_ > 1) extents_ = temporaries.take<Extent>(tiling_.size());
   }
@@ -94,8 +95,7 @@ class Scatter {
         sampler_.place(tiling_[task], table);
         extents_[task] = table.extent;
       });
-      if (shares_.in_place && is_scattered())
-        cut_into(divide_up<int64_t>(workers_, grad_input_.batch));
+      if (is_scattered()) cut(kSlabsIfScattered);
     }
     const int64_t stacks = divide_up<int64_t>(grad_input_.batch, tiling_.stack());
     for_each_task(workers_, stacks * shares_.blocks * slabs_, [&](int worker, int64_t task) {
@@ -109,7 +109,14 @@ class Scatter {
   }
 
  private:
-  void cut_into(int64_t slabs) {
+  static constexpr int kSlabsEach = 2, kSlabsIfScattered = 1;  // to a worker
+
+  int64_t sums_size() const {
+    return round_up<int64_t>(tiling_.stack() * slab_size_ * shares_.width, kWidestBlock);
+  }
+
+  void cut(int each) {
+    const int64_t slabs = tiling_.stack() > 1 ? 1 : shares_.slabs(grad_input_, workers_, each);
     slab_size_ = divide_up(grad_input_.pixels(), slabs);
     slabs_ = divide_up(grad_input_.pixels(), slab_size_);
   }
@@ -225,7 +232,7 @@ class Scatter {
     const bool planar = sums_are_planar();
     const Sheet sums{buffer, kSums, planar ? 1 : shares_.width, planar ? slab_size_ : 1,
                      !shares_.by_channel};
-    std::memset(buffer, 0, buffer_size_ * sizeof(Scalar));
+    std::memset(buffer, 0, sums_size() * sizeof(Scalar));
     if (shares_.by_channel) {
       add_by_channel(image, slab, sums);
     } else {
