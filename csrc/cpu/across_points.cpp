@@ -160,12 +160,15 @@ void for_each_reader(const Walk<Real>& walk, Visit visit) {
 }
 
 // A sum for each tap of a run keeps the chains of additions short. -0 adds nothing, even to -0.
-template <int Run, class Real, class Read>
+template <int Run, bool kSlid = false, class Real, class Read>
 STN_INLINE Real weighted_sum(const Real* weight, Read read) {
   Real sums[Run];
   STN_UNROLL
   for (Real& sum : sums) sum = -Real{};
-  read([&](int tap, int k, Real pixels) STN_LAMBDA { sums[k] += weight[tap] * pixels; });
+  read([&](int tap, int k, Real pixels) STN_LAMBDA {
+    if constexpr (kSlid) pixels = is_absent(weight[tap]) ? -Real{} : pixels;
+    sums[k] += weight[tap] * pixels;
+  });
   STN_UNROLL
   for (int k = 1; k < Run; ++k) sums[0] += sums[k];
   return sums[0];
@@ -173,7 +176,7 @@ STN_INLINE Real weighted_sum(const Real* weight, Read read) {
 
 // Writes whole vectors for interior groups from `group` on, and returns the first group that is not
 // one or else `end`. With no call in it, this loop keeps its addresses in registers.
-template <class Real, class E, int Run, int Taps>
+template <bool kSlid, class Real, class E, int Run, int Taps>
 STN_APART int gather_interior(const TapReader<Real, E, Run, Taps>& shared, int group, int end,
                               E* output, int64_t channel_stride) {
   const auto reader = shared;
@@ -184,7 +187,7 @@ STN_APART int gather_interior(const TapReader<Real, E, Run, Taps>& shared, int g
     for (int tap = 0; tap < Taps; ++tap) held[tap] = weight[tap];
     E* to = output;
     reader.interior(group, [&](int, auto read) STN_LAMBDA {
-      store(to, weighted_sum<Run>(Taps ? held : weight, read));
+      store(to, weighted_sum<Run, kSlid>(Taps ? held : weight, read));
       to += channel_stride;
     });
     output += kLanes<Real>;
@@ -199,6 +202,8 @@ STN_APART void gather_channels(const TapReader<Real, E, Run, Taps> reader, const
   constexpr int L = kLanes<Real>;
   const TapTable<Real>& table = reader.table;
   const int groups = patch.groups_per_row<Real>(), whole = point_stride == 1 ? patch.length / L : 0;
+  const auto gather_run = table.has_slid ? gather_interior<(Run <= 2), Real, E, Run, Taps>
+                                         : gather_interior<false, Real, E, Run, Taps>;
   for (int row = 0; row < patch.rows; ++row) {
     const int first = row * groups;
     for (int group = first; group < first + groups;) {
@@ -212,10 +217,10 @@ STN_APART void gather_channels(const TapReader<Real, E, Run, Taps> reader, const
         });
         ++group;
       } else if (group < first + whole) {
-        group = gather_interior(reader, group, first + whole, to, channel_stride);
+        group = gather_run(reader, group, first + whole, to, channel_stride);
       } else {
         E vectors[kChannels][L];
-        group = gather_interior(reader, group, group + 1, vectors[0], L);
+        group = gather_run(reader, group, group + 1, vectors[0], L);
         for (int c = 0; c < reader.channels; ++c) {
           copy_lanes<L>(to + c * channel_stride, vectors[c], count, point_stride);
         }

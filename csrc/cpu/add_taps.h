@@ -28,6 +28,7 @@ class SlabTaps {
         fetches_(slab.size() > kCachedPixels) {
     const Index begin = Index(slab.begin), size = Index(slab.size());
     const int taps = taps_;
+    const Integer has_slid = broadcast<Integer>(-Index(table.has_slid));
     int live = 0;
     patch.for_each_group<Real>([&](int group, int64_t, int count) STN_LAMBDA {
       const Region region = table.region[group];
@@ -39,7 +40,8 @@ class SlabTaps {
         const Integer offset =
             (region == Region::interior ? first + Index(pattern.offset[tap]) : offsets[tap]) -
             begin;
-        offsets[tap] = offset < limit ? offset : ~Integer{};
+        const auto absent = is_absent(table.weight[group * taps + tap]) & has_slid;
+        offsets[tap] = offset < limit ? offset | absent : ~Integer{};
       }
       live_[live++] = group;
     });

@@ -54,7 +54,7 @@ Operands Operands::channels(int64_t first, int64_t count) const {
 template <class Real>
 Gather<Real>::Gather(const Sampling& sampling, const Image& input, const Image& points,
                      bool may_stack)
-    : sampler_(sampling, input, points),
+    : sampler_(sampling, input, points, !AcrossChannels<Real>::suits(input)),
       copies_(only_copies(sampling, input)),
       across_channels_(AcrossChannels<Real>::suits(input)),
       tiling_(points, capacity_for(sampler_.pattern().taps, across_channels_ ? input.channels : 1),

@@ -21,7 +21,9 @@ class Sampler {
   using Scalar = ScalarOf<Real>;
 
   // Offsets follow the strides of `image`. `points` is the output or its gradient.
-  Sampler(const Sampling& sampling, const Image& image, const Image& points);
+  // If `may_slide`, linear stencils at the edges are moved onto the image, where their groups count
+  // as interior: see TapTable::has_slid.
+  Sampler(const Sampling& sampling, const Image& image, const Image& points, bool may_slide);
 
   const Sampling& sampling() const { return sampling_; }
   const TapPattern& pattern() const { return pattern_; }
@@ -61,6 +63,7 @@ class Sampler {
   TapPattern pattern_;
   PerAxis<IntegerOf<Scalar>, kMaxRank> stride_;
   Scalar undefined_fill_weight_;
+  bool slides_;
 };
 
 }  // namespace stnkit

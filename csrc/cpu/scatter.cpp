@@ -60,7 +60,7 @@ class Scatter {
           Temporaries& temporaries)
       : upstream_(upstream),
         grad_input_(grad_input),
-        sampler_(sampling, grad_input.dense(nullptr, grad_input.dtype, false), upstream),
+        sampler_(sampling, grad_input.dense(nullptr, grad_input.dtype, false), upstream, true),
         shares_(upstream, grad_input, sampler_.pattern().taps, kSums),
         items_(sampling.index, upstream.batch, temporaries),
         tiling_(upstream, points_for_taps(sampler_.pattern().taps), kLanes<Real>,
@@ -237,6 +237,11 @@ class Scatter {
       add_by_channel(image, slab, sums);
     } else {
       add_by_block(image, channel, channels, slab, buffer);
+    }
+    if (shares_.by_channel && slabs_ == 1) {
+      const Sheet whole{gradient_from(image, 0).data, grad_input_.dtype, 0, 1};
+      return copy<Real>({buffer, kSums, 0, 1}, whole, 1,
+                        images_from(image) * slab.size() * channels);
     }
     for (int64_t i = 0; i < images_from(image); ++i) {
       copy<Real>(sums.at(i * image_step(), 0), gradient_from(image + i, slab.begin).at(0, channel),

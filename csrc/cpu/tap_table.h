@@ -41,6 +41,7 @@ template <class Real>
 struct TapTable {
   Extent extent;  // of the taps that are on the image; its size is negative if none is
   bool all_interior;
+  bool has_slid;  // an interior group can then have taps that must not be read: see is_absent
   // From a point's first tap to a pixel that a later patch is likely to want. Asking for that early
   // hides the latency of images too large to preload.
   int64_t ahead;
@@ -51,6 +52,12 @@ struct TapTable {
   PerTap<Real> weight;
   Real fill_weight[kPatchGroups<Real>];  // unless interior; NaN where the result must be NaN
 };
+
+// No linear weight is otherwise -0. The pixel of such a tap may be a NaN that is not the point's.
+template <class Real>
+STN_INLINE auto is_absent(Real weight) {
+  return bits_as<IntegersOf<Real>>(weight) < 0;
+}
 
 // Makes each row of a stacked patch read its own image, `step` elements after the one before.
 template <class Real>
@@ -64,6 +71,7 @@ void spread_over_images(const Patch& patch, int taps, int64_t step, TapTable<Rea
         table.first[group] += shift;
         continue;
       }
+      if (table.region[group] == Region::outside) continue;
       for (int at = group * taps; at < (group + 1) * taps; ++at) {
         table.offset[at] = table.offset[at] < 0 ? table.offset[at] : table.offset[at] + shift;
       }

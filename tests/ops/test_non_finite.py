@@ -163,3 +163,19 @@ def test_splat_drops_undefined_points_even_with_nan_values(device):
     values = torch.tensor([[[NAN, 3.0, NAN]]], device=device)
     grid = torch.tensor([[[NAN], [1.0], [INF]]], device=device)
     assert_values(functional.splat(values, grid, 2, coordinates="pixel"), [0, 3])
+
+
+@pytest.mark.parametrize("padding", ["zeros", "border"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
+def test_a_point_beyond_an_end_touches_no_further_pixel(padding, dtype, device):
+    """A kernel may move its pair of taps onto the image, but must not use the pixel gained."""
+    image = torch.full((3, 1, 4, 4), math.nan, dtype=dtype, device=device)
+    image[..., -1] = 2
+    grid = torch.tensor([3.5, 1.25], device=device).repeat(3, 1, 9, 1)
+    leaves = [image.requires_grad_(), grid.requires_grad_()]
+    output = functional.grid_sample(*leaves, padding_mode=padding, coordinates="pixel")
+    assert (output == (1 if padding == "zeros" else 2)).all()
+    by_grid = torch.autograd.grad(output.sum(), grid, retain_graph=True)[0]
+    assert (by_grid == grid.new_tensor([-2 if padding == "zeros" else 0, 0])).all()
+    by_image = torch.autograd.grad(output, leaves, torch.full_like(output, math.nan))[0]
+    assert by_image[..., 1:3, -1].isnan().all() and (by_image[..., :-1] == 0).all()
