@@ -30,9 +30,9 @@ struct Taps {
   bool interior;   // in every lane the taps are K consecutive pixels of the image
 
   // No boundary rule touches the taps of a position strictly between these two.
-  static constexpr Scalar kInteriorFrom = Kernel::before;
+  static constexpr Scalar kInteriorFrom = K == 1 ? -0.5 : Kernel::before;
   static STN_INLINE Scalar interior_to(const Boundary<Scalar>& boundary) {
-    return boundary.last - (K > 2 ? K - 2 - Kernel::before : 0);
+    return boundary.last - Scalar(K == 1 ? -0.5 : K - 2 - Kernel::before);
   }
 
   static STN_INLINE Mask is_interior(Real position, const Boundary<Scalar>& boundary) {
