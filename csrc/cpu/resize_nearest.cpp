@@ -34,8 +34,9 @@ void pick(const Bits* from, const int64_t* offsets, int64_t count, int64_t depth
     for (int64_t x = 0; x < count; ++x) {
       const auto* pixel = reinterpret_cast<const std::byte*>(from + offsets[x]);
       auto* target = reinterpret_cast<std::byte*>(to + x * depth);
-      for_each_block(bytes, width,
-                     [&](int64_t i) STN_LAMBDA { std::memcpy(target + i, pixel + i, width); });
+      for_each_block(bytes, width, [&](int64_t i) STN_LAMBDA {
+        store_bits(target + i, load_bits<Vector<uint8_t, width>>(pixel + i));
+      });
     }
   };
   if (depth == 1) return each_channel(Constant<1>{});
