@@ -17,21 +17,10 @@ struct Backward {
   Coordinates grad_coordinates;
 };
 
-// What a pass of the general kernel does at each tap. Where the points are sparse, float sums are
-// kept only at their taps: one pass clears those beforehand, and another rounds them afterwards.
-enum class AtTaps { clear, add, round };
+Work plan_coordinate_gradient(const Backward& call, Launch& launch);
 
-constexpr bool can_tend_taps(bool wide, int taps) { return !wide && taps <= 16; }
-
-// The coordinates' gradient if the call has one, and a pass over `sums` unless that is empty.
-Work plan_general_backward(const Backward& call, const Image& sums, AtTaps action, Launch& launch);
-
-// The coordinates' gradient, or no work if the plain kernels cannot do this call.
+// The same, or no work if the plain kernels cannot do this call.
 Work plan_plain_gradient(const Backward& call, Launch& launch);
-
-// Whichever gradients the call has, or no work unless it is of scattered points in small planes.
-// Not repeatable.
-Work plan_resident_backward(Backward& call, Launch& launch);
 
 // The input's gradient by atomic additions. Not repeatable.
 Work plan_atomic_scatter(Backward& call, Launch& launch);

@@ -4,7 +4,6 @@
 #include <cub/device/device_radix_sort.cuh>
 
 #include "cuda/cells.cuh"
-#include "cuda/clear.cuh"
 #include "cuda/points.cuh"
 #include "cuda/window.cuh"
 
@@ -159,7 +158,7 @@ Work plan_cells(const Sampling& sampling, const Image& upstream, const Image& gr
     const auto filing = [&] {
       return Filing<Real>{cells, upstream, sorts, keys.Current(), tags.Current()};
     };
-    clear({cells.ranges, cleared_bytes}, launch);
+    check(cudaMemsetAsync(cells.ranges, 0, cleared_bytes, stream_of(launch)));
     visit_stencil(sampling, [&]<class Kernel, int D>(Kernel, Constant<D>) {
       enqueue(find_cells<Kernel, Real, D>, blocks_for(points), kBlock, launch,
               {filing(), Points<Real, D>::of(sampling, gradient, upstream)});

@@ -147,13 +147,6 @@ struct Pixels {
   }
 };
 
-template <class T>
-STN_DEVICE Pixels<T> opaque(Pixels<T> pixels) {
-  asm volatile("" : "+l"(pixels.at));
-  __builtin_assume(__isGlobal(pixels.at));
-  return pixels;
-}
-
 template <class Real>
 __device__ __noinline__ Real read_any(const void* data, Dtype dtype, int64_t offset) {
   return visit_element(
@@ -183,25 +176,6 @@ struct Pixels<AnyElement> {
     write_any(data, dtype, start + offset, value.lane[0]);
   }
 };
-
-STN_DEVICE Pixels<AnyElement> opaque(Pixels<AnyElement> pixels) { return pixels; }
-
-// Adds to W adjacent numbers, which for W > 1 are aligned vectors.
-template <class Real, int W>
-STN_DEVICE void add_atomically(Real* to, const Real (&amounts)[W]) {
-  STN_UNROLL
-  for (int i = 0; i < W; ++i) atomicAdd(to + i, amounts[i]);
-}
-
-#if __CUDA_ARCH__ >= 900
-STN_DEVICE void add_atomically(float* to, const float (&amounts)[2]) {
-  atomicAdd(reinterpret_cast<float2*>(to), {amounts[0], amounts[1]});
-}
-
-STN_DEVICE void add_atomically(float* to, const float (&amounts)[4]) {
-  atomicAdd(reinterpret_cast<float4*>(to), {amounts[0], amounts[1], amounts[2], amounts[3]});
-}
-#endif
 
 // Starts fetching a line into L2. Unlike a load, it holds no register while it waits.
 STN_DEVICE void prefetch(const void* address) {
@@ -253,16 +227,11 @@ struct View {
   void* data;
   Dtype dtype;
   bool vectors;
-  uint8_t element_bytes;
   int64_t batch_stride, channel_stride;
   Index stride[D];
 
   static View of(const Image& image) {
-    View view{image.data,
-              image.dtype,
-              has_channel_vectors(image),
-              uint8_t(size_of(image.dtype)),
-              image.batch_stride,
+    View view{image.data, image.dtype, has_channel_vectors(image), image.batch_stride,
               image.channel_stride};
     for (int a = 0; a < D; ++a) view.stride[a] = Index(image.stride[a]);
     return view;

@@ -1,13 +1,10 @@
-// The kernels of the forward pass. A special one returns false, with nothing done, if it cannot do
+// The special kernels of the forward pass. Each returns false, with nothing done, if it cannot do
 // the call or would not pay.
 #pragma once
 
 #include "cuda/runtime.cuh"
 
 namespace stnkit {
-
-void general_gather(const Sampling& sampling, const Image& input, const Image& output,
-                    const Launch& launch);
 
 bool try_plain_gather(const Sampling& sampling, const Image& input, const Image& output,
                       const Launch& launch);

@@ -45,6 +45,13 @@ STN_DEVICE MatrixSource<float, D> load_plain_matrix(const Geometry<float, D>& ge
   return MatrixSource<float, D>::of(geometry, Matrix<float, D>::load(false, read));
 }
 
+template <class T>
+STN_DEVICE Pixels<T> opaque(Pixels<T> pixels) {
+  asm volatile("" : "+l"(pixels.at));
+  __builtin_assume(__isGlobal(pixels.at));
+  return pixels;
+}
+
 // The pixel at `offset` of `channel`, which must be a constant. Adding the channel last spares
 // the registers an address for each channel.
 template <class T, class Offset>

@@ -205,7 +205,7 @@ Work plan_plain_scatter(Backward& backward, const Image& sums, Launch& launch) {
         const Work add = plan < kMatrix && kBoth > (scatter_kernel<Kernel, D, kMatrix, C, P, kBoth>,
                                                     call, backward, launch);
         work = [=, &launch] {
-          if (!is_whole) clear(Bytes::of(sums), launch);
+          if (!is_whole) clear(sums, launch);
           add();
         };
       });

@@ -4,8 +4,7 @@
 // shared memory and then adds the box to the image, 16 bytes at a time. Shared memory has no
 // native float addition, so the pool holds integers, scaled per tile and channel such that they
 // cannot overflow. Whatever that scale would not serve goes straight to the image as floats: an
-// amount far smaller than its neighbours, a tile with a NaN or an infinity, a box too large, or a
-// window that wraps round.
+// amount far smaller than its neighbours, a tile with a NaN or an infinity, or a box too large.
 #pragma once
 
 #include <cooperative_groups.h>
@@ -32,7 +31,7 @@ inline int64_t pooled_channels(const Image& upstream) {
 // Where a pool is flushed to.
 template <int D>
 struct Target {
-  int size[D], stride[D];
+  int stride[D];
   int64_t channel_stride;
   int interleaved;    // channels side by side in a row of the pool, as they are here; or 1
   bool aligned_rows;  // rows are made of whole 16-byte vectors
@@ -42,7 +41,7 @@ struct Target {
     Target target{.channel_stride = sums.channel_stride};
     int64_t largest = run;
     for (int a = 0; a < D; ++a) {
-      target.size[a] = sums.size[a], target.stride[a] = sums.stride[a];
+      target.stride[a] = sums.stride[a];
       largest *= smaller<int64_t>(sums.size[a] + taps + (a ? 0 : 3), kPoolSize);
     }
     target.interleaved = sums.is_channels_last() && sums.channels <= kRun ? sums.channels : 1;
@@ -85,6 +84,20 @@ struct Box {
   }
 };
 
+STN_DEVICE void add_four(float* to, int stride, bool aligned, const int4& pooled, float4 unit) {
+  const float4 sum{pooled.x * unit.x, pooled.y * unit.y, pooled.z * unit.z, pooled.w * unit.w};
+#if __CUDA_ARCH__ >= 900
+  if (aligned) {
+    atomicAdd(reinterpret_cast<float4*>(to), sum);
+    return;
+  }
+#endif
+  if (pooled.x) atomicAdd(to, sum.x);
+  if (pooled.y) atomicAdd(to + stride, sum.y);
+  if (pooled.z) atomicAdd(to + 2 * stride, sum.z);
+  if (pooled.w) atomicAdd(to + 3 * stride, sum.w);
+}
+
 // Adds `count` channels of the pool to the image, and leaves the pool zero if it is `reused`.
 // Zeros are skipped, which is also what keeps the overhang from being written.
 template <int U, int D>
@@ -111,32 +124,21 @@ STN_DEVICE void flush(const Target<D>& target, const Box<D>& box, int4* pool, in
       if (!(pooled.x | pooled.y | pooled.z | pooled.w)) continue;
       if (reused) pool[u * vectors + i] = {};
       const float* unit = interleaved > 1 ? units + element % interleaved : units + u;
-      const int step = interleaved > 1;
-      const float sum[] = {pooled.x * unit[0], pooled.y * unit[step], pooled.z * unit[2 * step],
-                           pooled.w * unit[3 * step]};
-      float* to = displaced(image + u * target.channel_stride, offset);
-      if (target.aligned_rows) {
-        add_atomically(to, sum);
-        continue;
-      }
-      STN_UNROLL
-      for (int k = 0; k < 4; ++k) {
-        if (sum[k] != 0) atomicAdd(to + k * element_stride, sum[k]);
-      }
+      const float4 each = interleaved > 1 ? float4{unit[0], unit[1], unit[2], unit[3]}
+                                          : float4{*unit, *unit, *unit, *unit};
+      add_four(displaced(image + u * target.channel_stride, offset), element_stride,
+               target.aligned_rows, pooled, each);
     }
   }
 }
 
 template <class Kernel, int D>
-__device__ __noinline__ void add_directly(Window<Kernel, float, D> window, PerAxis<int, D> size,
-                                          PerAxis<int, D> stride, float* plane, float amount) {
+__device__ __noinline__ void add_directly(Window<Kernel, float, D> window, PerAxis<int, D> stride,
+                                          float* plane, float amount) {
   window.for_each(1, [&](const PerAxis<int, D>& place, float weight) {
     int offset = 0;
     STN_UNROLL
-    for (int a = 0; a < D; ++a) {
-      const int pixel = window.first[a] + place[a];
-      offset += (pixel < size[a] ? pixel : pixel - size[a]) * stride[a];
-    }
+    for (int a = 0; a < D; ++a) offset += (window.first[a] + place[a]) * stride[a];
     if (weight != 0) atomicAdd(displaced(plane, offset), weight * amount);
   });
 }
@@ -221,7 +223,7 @@ STN_DEVICE void pool_tile(const Target<D>& target,
       for (int u = 0; u < U; ++u) {
         if (u > 0 && u >= count) break;
         const float scaled = amount[u][p] * scale[u];
-        const bool pooled = fabsf(scaled) >= kSmallestPooled && !window[p].wraps;
+        const bool pooled = fabsf(scaled) >= kSmallestPooled;
         amount[u][p] = pooled ? 0 : amount[u][p];
         if (box.volume == 0) continue;
         // Adding zeros is cheaper than a branch that splits the warp.
@@ -229,8 +231,7 @@ STN_DEVICE void pool_tile(const Target<D>& target,
           int* to = corner + u * pitch;
           STN_UNROLL
           for (int a = 0; a < D; ++a) to += place[a] * box.stride[a];
-          // Leftovers lie beyond a border, where most weights are zero and the rest collide.
-          if (const int units = __float2int_rn(share); !reused || units) atomicAdd(to, units);
+          atomicAdd(to, __float2int_rn(share));
         });
       }
     }
@@ -239,8 +240,7 @@ STN_DEVICE void pool_tile(const Target<D>& target,
       STN_UNROLL
       for (int u = 0; u < U; ++u) {
         if (u >= count || amount[u][p] == 0) continue;
-        add_directly(window[p], generate<D>([&](int a) { return target.size[a]; }),
-                     generate<D>([&](int a) { return target.stride[a]; }),
+        add_directly(window[p], generate<D>([&](int a) { return target.stride[a]; }),
                      image + u * target.channel_stride, amount[u][p]);
       }
     }

@@ -44,16 +44,13 @@ __global__ void __launch_bounds__(kBlock, kTaps<Kernel, D> > 16 ? 3 : 4)
 }  // namespace
 
 bool pooling_pays(const Sampling& sampling, const Image& upstream, const Image& sums) {
-  // Derivatives have weights beyond the pool's headroom.
+  // Derivatives have weights beyond the pool's headroom, and a box cannot wrap round.
   bool can = !sampling.wide && sampling.options.filter != Filter::nearest;
-  for (int a = 0; a < sampling.rank; ++a) can &= !sampling.options.order[a];
-  can &= 2 * upstream.pixels() >= kBlock && !(sums.is_channels_last() && sums.channels >= 16);
-  // Pooling needs points that share their taps, and more of them to beat atomics on whole vectors.
-  const double density = double(upstream.pixels()) / sums.pixels();
-  const double least = has_channel_vectors(sums) || sampling.rank == 1 ? 2
-                       : sampling.rank == 2                            ? 0.2
-                                                                       : 0.35;
-  return can && density >= least && upstream.pixels() >= kBlock &&
+  for (int a = 0; a < sampling.rank; ++a) {
+    can &= !sampling.options.order[a] && sampling.options.padding[a] != Padding::circular;
+  }
+  return can && 2 * upstream.pixels() >= kBlock &&
+         !(sums.is_channels_last() && sums.channels >= 16) &&
          upstream.elements() * taps_of(sampling) >= 1 << 19;
 }
 

@@ -1,10 +1,13 @@
-// Small tools that every kernel uses.
+// Launching, and small tools that every kernel uses.
 #pragma once
 
+#include <cuda_runtime.h>
+
 #include <stdexcept>
+#include <string>
 #include <utility>
 
-#include "cuda/launch.cuh"
+#include "dispatch.h"
 
 #define STN_DEVICE __device__ __forceinline__
 
@@ -15,12 +18,28 @@ inline constexpr int kBlock = 256;
 inline constexpr unsigned kWholeWarp = 0xffffffff;
 inline constexpr int kVectorBytes = 16;
 
-// The most blocks that a kernel asks a processor to hold. One of sm_75 has room for only four.
-#if __CUDA_ARCH__ == 750
-inline constexpr int kMostBlocksAtOnce = 4;
-#else
-inline constexpr int kMostBlocksAtOnce = 5;
-#endif
+inline void check(cudaError_t status) {
+  if (status == cudaSuccess) return;
+  std::string message = std::string("CUDA error in stnkit: ") + cudaGetErrorString(status);
+  if (status == cudaErrorNoKernelImageForDevice) {
+    message += ". Rebuild stnkit with this GPU visible, or name it in TORCH_CUDA_ARCH_LIST";
+  } else if (status == cudaErrorInsufficientDriver || status == cudaErrorUnsupportedPtxVersion) {
+    message += ". stnkit was built with a CUDA toolkit newer than the driver supports";
+  }
+  throw std::runtime_error(message);
+}
+
+inline cudaStream_t stream_of(const Launch& launch) {
+  return static_cast<cudaStream_t>(launch.stream);
+}
+
+template <class Arguments>
+void enqueue(void (*kernel)(Arguments), dim3 blocks, int threads, const Launch& launch,
+             const Arguments& arguments, size_t shared_bytes = 0) {
+  void* pointers[] = {const_cast<Arguments*>(&arguments)};
+  check(cudaLaunchKernel(reinterpret_cast<const void*>(kernel), blocks, threads, pointers,
+                         shared_bytes, stream_of(launch)));
+}
 
 inline unsigned checked_count(int64_t count) {
   if (count > INT32_MAX) throw std::invalid_argument("the tensor is too large for one launch");
@@ -33,7 +52,15 @@ inline unsigned blocks_for(int64_t threads) {
 
 STN_DEVICE int64_t thread_in_grid() { return int64_t(blockIdx.x) * blockDim.x + threadIdx.x; }
 
-// About how many threads the current GPU runs at once.
+// Of the current GPU.
+inline int attribute(cudaDeviceAttr which) {
+  int device, value;
+  check(cudaGetDevice(&device));
+  check(cudaDeviceGetAttribute(&value, which, device));
+  return value;
+}
+
+// About how many threads it runs at once.
 inline int64_t resident_threads() { return attribute(cudaDevAttrMultiProcessorCount) * 1024; }
 
 // The bits needed to number `count` things.
@@ -123,23 +150,10 @@ STN_DEVICE Real sum_over_block(const Real* values) {
   return total;
 }
 
-// total += weight * value, but a weight of zero adds nothing even to a NaN. Written in C++, that
-// becomes a branch round each run of these.
-STN_DEVICE void add_unless_zero(float& total, float weight, float value) {
-  asm("{ .reg .pred p; setp.neu.f32 p, %1, 0f00000000; @p fma.rn.f32 %0, %1, %2, %0; }"
-      : "+f"(total)
-      : "f"(weight), "f"(value));
-}
-
 // `value`, of which the compiler then knows nothing. What is made from it is made afresh, where the
 // compiler would have held it in registers since an earlier time.
 STN_DEVICE int opaque(int value) {
   asm volatile("" : "+r"(value));
-  return value;
-}
-
-STN_DEVICE int64_t opaque(int64_t value) {
-  asm volatile("" : "+l"(value));
   return value;
 }
 

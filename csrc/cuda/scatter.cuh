@@ -1,7 +1,6 @@
 // What the kernels that add into the input's gradient with atomics share.
 #pragma once
 
-#include "cuda/clear.cuh"
 #include "cuda/points.cuh"
 
 namespace stnkit {
@@ -46,6 +45,10 @@ STN_DEVICE void read_amounts(const View<Index, D>& upstream, int64_t item,
   } else {
     read(Pixels<T>{upstream.data, upstream.dtype});
   }
+}
+
+inline void clear(const Image& dense, const Launch& launch) {
+  check(cudaMemsetAsync(dense.data, 0, dense.elements() * size_of(dense.dtype), stream_of(launch)));
 }
 
 // Whether pooled_scatter can do this call, and is worth its barriers.

@@ -50,12 +50,11 @@ struct ThetaSum {
   }
 
   // The same for an item that has only some `threads` of a warp.
-  STN_DEVICE void add_in_warp(int64_t item, bool exists, int threads,
-                              const MatrixGradient<Real, D>& own) const {
+  STN_DEVICE void add_in_warp(int64_t item, int threads, const MatrixGradient<Real, D>& own) const {
     STN_UNROLL
     for (int i = 0; i < kEntries; ++i) {
       const Real total = sum_over_lanes(own.entry[i / (D + 1)][i % (D + 1)], threads);
-      if (exists && i < entries() && (threadIdx.x & threads - 1) == 0) store(item, i, total);
+      if (i < entries() && (threadIdx.x & threads - 1) == 0) store(item, i, total);
     }
   }
 
@@ -74,7 +73,7 @@ __global__ void __launch_bounds__(kBlock)
   const int64_t item = blockIdx.x;
   const Real* partial = sum.partial + (item * sum.kEntries + blockIdx.y) * sum.blocks;
   Real own = 0;
-  _Pragma("unroll 16") for (int64_t block = threadIdx.x; block < sum.blocks; block += blockDim.x) {
+  _Pragma("unroll 8") for (int64_t block = threadIdx.x; block < sum.blocks; block += blockDim.x) {
     own += partial[block];
   }
   const Real total = sum_over_block<1>(&own);
