@@ -81,15 +81,16 @@ STN_APART void mix_blocks(BandRange range, const From* from, int64_t from_step, 
       Block<V, Count, From, To> block;
       const From* line = from + span.first * from_step + start;
       const From* later = from + fresh.first * from_step + start;
-      for (int64_t k = 0; k < span.count; ++k, line += from_step, later += from_step) {
-        if (k < fresh.count) {
-          STN_UNROLL
-          for (int i = 0; i < kWidth; i += kCacheLine / sizeof(From)) {
-            __builtin_prefetch(later + i, 0, 2);
-          }
+      const int64_t fetching = clamp(fresh.count, int64_t(0), span.count);
+      for (int64_t k = 0; k < fetching; ++k, line += from_step, later += from_step) {
+        STN_UNROLL
+        for (int i = 0; i < kWidth; i += kCacheLine / sizeof(From)) {
+          __builtin_prefetch(later + i, 0, 2);
         }
         block.add(weights[k], line);
       }
+      for (int64_t k = fetching; k < span.count; ++k, line += from_step)
+        block.add(weights[k], line);
       block.write(to + start);
     });
   }
