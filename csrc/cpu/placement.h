@@ -70,7 +70,8 @@ struct Placement {
     return stencil;
   }
 
-  STN_INLINE Integer first_offset(const Stencil& stencil) const {
+  static STN_INLINE Integer first_offset(const Stencil& stencil,
+                                         const PerAxis<IntegerOf<Scalar>, kMaxRank>& stride) {
     Integer first{};
     STN_UNROLL
     for (int a = 0; a < D; ++a) first += stencil.axis[a].index[0] * stride[a];
@@ -95,7 +96,7 @@ struct Placement {
     Real* weights = table.weight + group * T;
     stencil.for_each(marks, [&](Integer mark, Real weight)
                                 STN_LAMBDA { *weights++ = mark < 0 ? -Real{} : weight; });
-    const Integer first = table.first[group] = first_offset(stencil);
+    const Integer first = table.first[group] = first_offset(stencil, stride);
     bounds.include(first);
     bounds.high = larger(bounds.high, first + IntegerOf<Scalar>(last_tap()));
     table.fill_weight[group] = Real{};
@@ -187,9 +188,7 @@ struct Placement {
         continue;
       }
       const Stencil stencil(position);
-      Integer first{};
-      STN_UNROLL
-      for (int a = 0; a < D; ++a) first += stencil.axis[a].index[0] * step[a];
+      const Integer first = first_offset(stencil, step);
       firsts.include(first);
       keep(group, stencil, first);
     }
