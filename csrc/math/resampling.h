@@ -7,11 +7,9 @@
 namespace stnkit {
 
 // The columns that one row of a banded matrix touches.
-template <class Index>
-struct SpanOf {
-  Index first, count;
+struct Span {
+  int64_t first, count;
 };
-using Span = SpanOf<int64_t>;
 
 struct Resampling {
   int64_t inputs, outputs;
@@ -30,17 +28,6 @@ struct Resampling {
 
   STN_INLINE bool copies() const {
     return filter == Filter::nearest || filter == Filter::nearest_exact;
-  }
-
-  // The input that `output` copies. torch multiplies in float32, and which pixel a tie picks
-  // depends on that. Past 2^23 pixels float32 can no longer name them all.
-  template <class Index>
-  STN_INLINE Index nearest(Index output) const {
-    const float half = filter == Filter::nearest_exact ? 0.5f : 0;
-    const Index input = larger(inputs, outputs) <= (1 << 23)
-                            ? Index((float(output) + half) * float(step))
-                            : Index((double(output) + half) * step);
-    return smaller(input, Index(inputs - 1));
   }
 
   // An upper bound on the width of a window, in input pixels.
@@ -100,7 +87,13 @@ struct Resampling {
   }
 
   STN_INLINE Span unclamped_span(int64_t output) const {
-    if (copies()) return {nearest(output), 1};
+    if (copies()) {
+      // torch multiplies in float32, and which pixel a tie picks depends on that. Past 2^23
+      // pixels float32 can no longer name them all.
+      const double at = output + (filter == Filter::nearest_exact ? 0.5 : 0);
+      const bool short_axis = larger(inputs, outputs) <= (1 << 23);
+      return {int64_t(short_axis ? double(float(at) * float(step)) : at * step), 1};
+    }
     if (filter == Filter::area) {
       const uint64_t whole = inputs / outputs, rest = inputs % outputs, next = output + 1;
       const int64_t first = output * whole + output * rest / outputs;
