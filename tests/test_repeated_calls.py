@@ -11,7 +11,10 @@ from ops.cases import Case
 from ops.checks import assert_same, leaves, output_and_gradients
 from ops.layouts import arrange
 from ops.tables import over
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.profiler import ProfilerActivity, profile
+from torch.testing._internal.two_tensor import TwoTensor
 
 from stnkit import functional, reference
 from stnkit._ops import plans
@@ -44,7 +47,7 @@ def test_repeats_match_the_first_call_in_every_layout(case, known, device):
         arranged = case.but(layout=layout)
         function, tensors = arranged.function(functional, device), arranged.tensors(device)
         first, *repeats = (output_and_gradients(function, tensors.values()) for _ in range(3))
-        assert len(known) == count
+        assert sum(map(len, known.values())) == count
         for repeat in repeats:
             assert_same(repeat, first, 1e-12 if case in _SMALL else 2**-7)
             assert [t.stride() for t in repeat] == [t.stride() for t in first]
@@ -68,6 +71,51 @@ def test_batched_and_second_gradients(case, device):
         function, leaves(tensors), check_batched_grad=True, fast_mode=True, nondet_tol=1e-12
     )
     assert torch.autograd.gradgradcheck(function, leaves(tensors), fast_mode=True, nondet_tol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        lambda function, tensors: make_fx(function)(*tensors),
+        lambda function, tensors: make_fx(function, tracing_mode="symbolic")(*tensors),
+        lambda function, tensors: make_fx(function, pre_dispatch=True)(*tensors),
+    ],
+    ids=["real", "symbolic", "pre_dispatch"],
+)
+def test_a_tracer_sees_a_call_that_was_made_before(record, device):
+    function, tensors = _called_once(_CASES[0], device)
+    traced = record(lambda image, theta: function(image, theta), tensors)
+    others = [0.5 * tensor for tensor in tensors]
+    assert_same(traced(*others), function(*others))
+
+
+def test_a_tracer_sees_a_backward_that_was_run_before(device):
+    function, tensors = _called_once(_CASES[0], device)
+    tensors = leaves(tensors)
+    output = [function(*tensors) for _ in range(2)][-1]
+
+    def backward(upstream):
+        return torch.autograd.grad(output, tensors, upstream, retain_graph=True)
+
+    first, second = torch.randn_like(output), torch.randn_like(output)
+    backward(first)
+    assert_same(make_fx(backward)(first)(second), backward(second))
+
+
+def test_transforms_see_a_call_that_was_made_before(device):
+    function, (image, theta) = _called_once(_CASES[0], device)
+    expected = function(image, theta)
+    images = torch.stack([image, 2 * image])
+    assert_same(torch.vmap(function, (0, None))(images, theta)[1], 2 * expected)
+    with forward_ad.dual_level():
+        dual = function(forward_ad.make_dual(image, 3 * image), theta)
+        assert_same(forward_ad.unpack_dual(dual).tangent, 3 * expected)
+
+
+def test_a_subclass_sees_a_call_that_was_made_before():
+    function, (image, theta) = _called_once(_CASES[0], "cpu")
+    both = function(TwoTensor(image, 2 * image), theta)
+    assert_same([both.a, both.b], [function(image, theta), function(2 * image, theta)])
 
 
 def test_an_input_changed_before_backward_is_refused(device):
@@ -172,5 +220,5 @@ def test_a_plan_hands_on_a_call_that_needs_scratch(planned):
     case = Case("grid_sample", (1, 8, 64, 64), (64, 64))
     function, tensors = case.function(functional), case.tensors().values()
     first, *_, last = (function(*tensors) for _ in range(3))
-    assert planned == [False]
+    assert planned == [False, False]
     assert_same(last, first, 0)

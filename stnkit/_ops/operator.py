@@ -15,31 +15,11 @@ from torch import _C, Tensor
 from torch._functorch.utils import enable_single_level_autograd_function, unwrap_dead_wrappers
 from torch.autograd import forward_ad
 from torch.autograd.function import Function, _SingleLevelFunction
-from torch.compiler import is_compiling
 
+from stnkit._ops.guards import are_ordinary
 from stnkit._ops.library import fragment
 
 Tensors = Sequence[Tensor | None]
-
-
-_ORDINARY = (Tensor, torch.nn.Parameter)
-_is_legacy_batched = _C._functorch.is_legacy_batchedtensor
-
-
-def are_ordinary(*tensors: Any) -> bool:
-    """Whether no tracer, transform, dispatch mode or tensor subclass needs to see the operator."""
-    if (
-        is_compiling()
-        or _C._are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-        or _C._len_torch_dispatch_stack()
-        or _C._is_tracing()
-    ):
-        return False
-    for tensor in tensors:
-        if type(tensor) not in _ORDINARY or tensor.is_meta or _is_legacy_batched(tensor):
-            return False
-    return True
 
 
 def autograd_function(

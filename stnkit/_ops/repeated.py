@@ -4,15 +4,16 @@ On small tensors the time is the host's. So shapes, layouts and scratch are work
 repeat only allocates and launches. Any other gradient than a plain first one is the operator's.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, is_grad_enabled
 
-from stnkit._ops.memory import Launcher, Maker, is_channels_last, launcher, maker
-from stnkit._ops.operator import are_ordinary, autograd_function
+from stnkit._ops.guards import Guarded, are_ordinary, is_watched, with_guard
+from stnkit._ops.memory import Launcher, is_channels_last, launcher, maker
+from stnkit._ops.operator import Tensors, autograd_function
 from stnkit._ops.plans import sample_launcher
 from stnkit._ops.resize import bands_for, resize, resize_into, table_key, transposed
 from stnkit._ops.sample import sample
@@ -42,8 +43,26 @@ class RepeatedSample:
         image = _Form.of_image(input)
         self.forms = (image, _Form(image.device, coordinates.dtype, tuple(coordinates.shape)))
         self.new_output = maker(*image._replace(shape=(len(coordinates), image.shape[1], *size)))
-        self.launch = sample_launcher(image.device, options)
-        self.backwards: dict[Any, tuple[Maker | None, Maker | None, Launcher]] = {}
+        self.launch: Launcher = self._first_launch
+        self.backwards: dict[Any, Guarded] = {}  # by the gradients that are needed
+
+    def _first_launch(self, *tensors: Tensor) -> None:
+        self.launch = sample_launcher(self.options, *tensors)
+        self.launch(*tensors)
+
+    def _prepare_backward(self, needed: Sequence[bool], *tensors: Tensor) -> Callable[..., Tensors]:
+        for_input, for_points = (maker(*f) if needed[i] else None for i, f in enumerate(self.forms))
+        launch: Launcher | None = None
+
+        def backward(*tensors: Tensor) -> Tensors:
+            nonlocal launch
+            grad_input, grad_coordinates = for_input and for_input(), for_points and for_points()
+            launch = launch or sample_launcher(self.options, *tensors, grad_input, grad_coordinates)
+            launch(*tensors, grad_input, grad_coordinates)
+            return grad_input, grad_coordinates, None
+
+        self.backwards[needed] = with_guard(self.backwards.get(needed, ()), backward, *tensors)
+        return backward
 
     def call(self, input: Tensor, coordinates: Tensor) -> Tensor:
         output: Tensor
@@ -62,21 +81,17 @@ class RepeatedSample:
         return output
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, upstream: Tensor) -> Any:
         input, coordinates = ctx.saved_tensors
         repeat, needed = ctx.repeat, ctx.needs_input_grad
-        if is_grad_enabled() or not are_ordinary(upstream, input, coordinates):
-            saved = (input, coordinates, None, None, repeat.size, repeat.options)
-            return (*sample.backward(upstream, needed, *saved)[:2], None)
-
-        if needed not in repeat.backwards:
-            makers = [maker(*form) if needed[i] else None for i, form in enumerate(repeat.forms)]
-            launch = sample_launcher(upstream.device, repeat.options, backward=True)
-            repeat.backwards[needed] = (*makers, launch)
-        for_input, for_points, launch = repeat.backwards[needed]
-        grad_input, grad_coordinates = for_input and for_input(), for_points and for_points()
-        launch(upstream, input, coordinates, grad_input, grad_coordinates)
-        return grad_input, grad_coordinates, None
+        if not (is_grad_enabled() or is_watched()):
+            for passes, backward in repeat.backwards.get(needed, ()):
+                if passes(upstream, input, coordinates):
+                    return backward(upstream, input, coordinates)
+            if are_ordinary(*(tensors := (upstream, input, coordinates))):
+                return repeat._prepare_backward(needed, *tensors)(*tensors)
+        saved = (input, coordinates, None, None, repeat.size, repeat.options)
+        return (*sample.backward(upstream, needed, *saved)[:2], None)
 
 
 class RepeatedResize:

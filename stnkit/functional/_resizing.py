@@ -56,7 +56,7 @@ def resize(
         tensor([3., 4.])
     """
     settings = (size, mode, scale_factor, antialias, align_corners)
-    key, repeat = _shortcuts.look_up(input, input, "resize", *settings)
+    key, repeat = _shortcuts.look_up((input,), "resize", *settings)
     if repeat:
         return repeat(input)
 
@@ -86,7 +86,7 @@ def interpolate(
         tensor([[[1., 1., 2., 2.]]])
     """
     settings = (size, scale_factor, mode, align_corners, recompute_scale_factor, antialias)
-    key, repeat = _shortcuts.look_up(input, input, "interpolate", *settings)
+    key, repeat = _shortcuts.look_up((input,), "interpolate", *settings)
     if repeat:
         return repeat(input)
 
@@ -168,5 +168,5 @@ def _resize(
     output = resize_operator(image, lengths, steps, options, is_channels_last(image))
     if image is not input:
         return output.reshape(*input.shape[:-rank], *lengths)
-    _shortcuts.remember(key, RepeatedResize.of, input, lengths, steps, options)
+    _shortcuts.remember(key, RepeatedResize.of, (input,), lengths, steps, options)
     return output

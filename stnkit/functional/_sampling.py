@@ -64,7 +64,7 @@ def grid_sample(
     """
     output: Tensor
     settings = (mode, padding_mode, align_corners, index, fill, coordinates, antialias)
-    key, repeat = _shortcuts.look_up(input, grid, "grid_sample", *settings)
+    key, repeat = _shortcuts.look_up((input, grid), "grid_sample", *settings)
     if repeat:
         return repeat(input, grid)
 
@@ -100,7 +100,7 @@ def grid_sample(
         elif len(points) == rank:
             output = sample(input, grid, index, fills, points, options)
             if grid is given and fills is None:
-                _shortcuts.remember(key, RepeatedSample, input, grid, points, options)
+                _shortcuts.remember(key, RepeatedSample, (input, grid), points, options)
         else:
             size = _batching.as_spatial(points, rank)
             grid = grid.reshape(grid.shape[0], *size, rank)
@@ -143,7 +143,7 @@ def warp(
     """
     output: Tensor
     settings = (size, mode, padding_mode, align_corners, index, fill, antialias)
-    key, repeat = _shortcuts.look_up(input, theta, "warp", *settings)
+    key, repeat = _shortcuts.look_up((input, theta), "warp", *settings)
     if repeat:
         return repeat(input, theta)
 
@@ -170,7 +170,7 @@ def warp(
             input, theta, index, fills, lengths, options
         )
         if theta is given and fills is None and not antialias:
-            _shortcuts.remember(key, RepeatedSample, input, theta, lengths, options)
+            _shortcuts.remember(key, RepeatedSample, (input, theta), lengths, options)
     return output if batched else output.squeeze(0)
 
 
