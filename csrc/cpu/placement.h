@@ -7,9 +7,6 @@
 
 namespace stnkit {
 
-template <class Kernel, int D>
-inline constexpr int kTaps = Kernel::taps * (D > 1 ? Kernel::taps : 1) * (D > 2 ? Kernel::taps : 1);
-
 template <class Kernel, class Real, int D>
 struct Placement {
   using Stencil = stnkit::Stencil<Kernel, Real, D>;

@@ -97,6 +97,13 @@ Sampler<Real>::Sampler(const Sampling& sampling, const Image& image, const Image
 }
 
 template <class Real>
+template <class Kernel, int D>
+auto Sampler<Real>::placement(const Space<Real, D>& space) const {
+  return Placement<Kernel, Real, D>{space.geometry, stride_, sampling_.fill.data != nullptr,
+                                    undefined_fill_weight_, slides_};
+}
+
+template <class Real>
 void Sampler<Real>::locate(const Patch& patch, PatchPoints<Real>& position_px) const {
   const Coordinates& coordinates = sampling_.coordinates;
   visit_space(space_, [&](const auto& space) {
@@ -119,9 +126,7 @@ void Sampler<Real>::place(const PatchPoints<Real>& position_px, int groups,
   }
   visit_space(space_, [&]<int D>(const Space<Real, D>& space) {
     visit_filter(sampling_.options.filter, [&]<class Kernel>(Kernel) {
-      Placement<Kernel, Real, D>{space.geometry, stride_, sampling_.fill.data != nullptr,
-                                 undefined_fill_weight_, slides_}
-          .place(position_px, groups, table);
+      placement<Kernel>(space).place(position_px, groups, table);
     });
   });
 }
@@ -130,9 +135,7 @@ template <class Real>
 void Sampler<Real>::pick(const PatchPoints<Real>& position_px, int groups,
                          Picks<Real>& picks) const {
   visit_space(space_, [&]<int D>(const Space<Real, D>& space) {
-    Placement<Nearest, Real, D>{space.geometry, stride_, sampling_.fill.data != nullptr,
-                                undefined_fill_weight_, slides_}
-        .pick(position_px, groups, picks);
+    placement<Nearest>(space).pick(position_px, groups, picks);
   });
 }
 
@@ -142,9 +145,7 @@ void Sampler<Real>::differentiate(PatchPoints<Real>& position_px, int groups,
   visit_space(space_, [&]<int D>(const Space<Real, D>& space) {
     visit_filter(sampling_.options.filter, [&]<class Kernel>(Kernel) {
       if constexpr (Kernel::taps > 1) {
-        Placement<Kernel, Real, D>{space.geometry, stride_, sampling_.fill.data != nullptr,
-                                   undefined_fill_weight_, slides_}
-            .differentiate(position_px, groups, by_tap, by_fill);
+        placement<Kernel>(space).differentiate(position_px, groups, by_tap, by_fill);
       }
     });
   });

@@ -58,6 +58,9 @@ class Sampler {
 
   static AnySpace space_of(const Sampling& sampling, const Image& image, const Image& points);
 
+  template <class Kernel, int D>
+  auto placement(const Space<Real, D>& space) const;
+
   const Sampling& sampling_;
   AnySpace space_;
   TapPattern pattern_;

@@ -6,7 +6,7 @@
 
 namespace stnkit {
 
-inline constexpr int kMaxTaps = Cubic::taps * Cubic::taps * Cubic::taps;
+inline constexpr int kMaxTaps = kTaps<Cubic, kMaxRank>;
 inline constexpr int kTableTaps = 4096;
 
 // The most points that a patch may have.

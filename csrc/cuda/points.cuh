@@ -158,11 +158,6 @@ inline bool has_common_rules(const Sampling& sampling) {
   return common;
 }
 
-template <class Kernel, int D>
-inline constexpr int kTaps = Kernel::taps * kTaps<Kernel, D - 1>;
-template <class Kernel>
-inline constexpr int kTaps<Kernel, 0> = 1;
-
 inline int taps_of(const Sampling& sampling) {
   int taps = 1;
   visit_filter(sampling.options.filter, [&]<class Kernel>(Kernel) {

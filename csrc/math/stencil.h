@@ -13,6 +13,11 @@ namespace stnkit {
 template <class Index>
 inline constexpr Index kOffsetLimit = Index(1) << (8 * sizeof(Index) - 3);
 
+template <class Kernel, int D>
+inline constexpr int kTaps = Kernel::taps * kTaps<Kernel, D - 1>;
+template <class Kernel>
+inline constexpr int kTaps<Kernel, 0> = 1;
+
 template <class Kernel, class Real, int D>
 struct Stencil {
   using L = Lanes<Real>;
