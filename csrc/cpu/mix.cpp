@@ -167,27 +167,12 @@ STN_APART void mix_rows_of_pixels(BandRange range, const From* from, int64_t fro
   }
 }
 
-// Calls visit(from, to) with typed pointers.
-template <class Real, class Visit>
-void visit_types(const Sheet& from, const Sheet& to, Visit visit) {
-  const auto as = [&]<class From, class To>(From, To) {
-    visit(static_cast<const From*>(from.data), static_cast<To*>(to.data));
-  };
-  if constexpr (std::is_same_v<Real, Doubles>) {
-    as(double{}, double{});
-  } else if (to.dtype == Dtype::float32) {
-    visit_element<float>(from.dtype, [&](auto element) { as(element, float{}); });
-  } else {
-    visit_element<float>(to.dtype, [&](auto element) { as(float{}, element); });
-  }
-}
-
 }  // namespace
 
 template <class Real>
 void mix(const BandRange& range, const Sheet& from, const Sheet& to, int64_t length) {
   using Scalar = ScalarOf<Real>;
-  visit_types<Real>(from, to, [&](const auto* source, auto* target) {
+  visit_sheets<Real>(from, to, [&](const auto* source, auto* target) {
     const auto with = [&]<class V, int Count>(V, Constant<Count>) {
       mix_blocks<V, Count>(range, source, from.row_stride, target, to.row_stride, length);
     };
@@ -202,7 +187,7 @@ void mix(const BandRange& range, const Sheet& from, const Sheet& to, int64_t len
 
 void mix_pixels(const BandRange& range, const Sheet& from, const Sheet& to, int64_t rows,
                 int depth) {
-  visit_types<Floats>(from, to, [&](const auto* source, auto* target) {
+  visit_sheets<Floats>(from, to, [&](const auto* source, auto* target) {
     constexpr int kMostRows = 8;
     for (int64_t row = 0; row < rows; row += kMostRows) {
       const int count = int(smaller<int64_t>(kMostRows, rows - row));

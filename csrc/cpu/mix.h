@@ -39,6 +39,21 @@ struct BandRange {
   }
 };
 
+// Calls visit(from, to) with typed pointers. At least one of the two is to the scalars of Real.
+template <class Real, class Visit>
+void visit_sheets(const Sheet& from, const Sheet& to, Visit visit) {
+  const auto as = [&]<class From, class To>(From, To) {
+    visit(static_cast<const From*>(from.data), static_cast<To*>(to.data));
+  };
+  if constexpr (std::is_same_v<Real, Doubles>) {
+    as(double{}, double{});
+  } else if (to.dtype == Dtype::float32) {
+    visit_element<float>(from.dtype, [&](auto element) { as(element, float{}); });
+  } else {
+    visit_element<float>(to.dtype, [&](auto element) { as(float{}, element); });
+  }
+}
+
 // Row i of `to` is the sum that row i of the range makes of the rows of `from`. Rows are `length`
 // adjacent elements. At least one of the two sheets holds the scalars of Real.
 template <class Real>

@@ -1,10 +1,10 @@
 // Resize as one pass for each axis, over tiles whose intermediate results stay in the cache, so
 // that the source and the target each cross memory once. Every pass sums whole lines: along y and z
 // those are rows, and along x they are pixels or, if a pixel is shorter than a vector, the columns
-// of a strip of rows that has been transposed.
+// of a strip of rows that has been transposed. Planar rows that grow are permuted instead.
 #include "backend.h"
 #include "cpu/memory.h"
-#include "cpu/mix.h"
+#include "cpu/mix_permuted.h"
 #include "cpu/resize_nearest.h"
 #include "cpu/resize_plan.h"
 #include "cpu/resize_sparse.h"
@@ -145,7 +145,7 @@ class Resize {
       } else if (a == 0 && plan_.along_x == AlongX::pixels) {
         mix_by_pixel(ranges[a], from, to);
       } else if (a == 0 && plan_.along_x == AlongX::strips) {
-        mix_transposed(ranges[a], from, to, strips);
+        if (!mix_permuted(ranges[a], from, to)) mix_transposed(ranges[a], from, to, strips);
       } else {
         mix_along(a, ranges[a], from, to);
       }
@@ -189,6 +189,22 @@ class Resize {
       mix_pixels(range, sheet_at(from, read, rows.from), sheet_at(to, written, rows.to), rows.count,
                  int(to.size[kChannelAxis]));
     });
+  }
+
+  // False if the strips must do it, which give the same result.
+  bool mix_permuted(const BandRange& range, const Box& from, const Box& to) const {
+    if (!plan_.may_permute || !PermutedBands::suits(range, volume(to.size) / to.size[0]))
+      return false;
+    const Loops loops = loops_over(from, to, 1 + plan_.interleaved, -1);
+    const auto& rows = loops.loop[0];
+    PermutedBands part;
+    for (int64_t x = 0; x < range.rows.count;) {
+      if ((x = part.take(range, x)) == 0) return false;
+      loops.run(1, [&](int64_t read, int64_t written) {
+        part.mix(sheet_at(from, read, rows.from), sheet_at(to, written, rows.to), rows.count);
+      });
+    }
+    return true;
   }
 
   void mix_transposed(const BandRange& range, const Box& from, const Box& to,

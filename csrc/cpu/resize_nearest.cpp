@@ -48,15 +48,14 @@ void pick(const Bits* from, const int64_t* offsets, int64_t count, int64_t depth
 }
 
 // Where a row of 32-bit elements is enlarged, each vector of it is a permutation of one load.
-template <class Words>
 class Windows {
+  using Words = Vector<int32_t>;
   static constexpr int L = kLanes<Words>;
-  static constexpr bool kCanPermute = requires(Words x) { x86::permute(x, x); };
 
  public:
   Windows(const Image& source, const Image& target, const int64_t* offsets, int64_t width)
       : width_(width) {
-    usable_ = kCanPermute && size_of(source.dtype) == 4 && source.stride[0] == 1 &&
+    usable_ = kPermutes<Words> && size_of(source.dtype) == 4 && source.stride[0] == 1 &&
               source.size[0] >= L && target.stride[0] == 1 && width_ == target.size[0] &&
               width_ >= L && width_ <= kWidest && target.elements() >= 8 * width_;
     if (!usable_) return;
@@ -75,13 +74,11 @@ class Windows {
   bool usable() const { return usable_; }
 
   void pick(const void* from, void* to) const {
-    if constexpr (kCanPermute) {
-      int block = 0;
-      for_each_block(width_, L, [&](int64_t x) STN_LAMBDA {
-        const Words window = load_bits<Words>(static_cast<const int32_t*>(from) + start_[block]);
-        store_bits(static_cast<int32_t*>(to) + x, x86::permute(window, lanes_[block++]));
-      });
-    }
+    int block = 0;
+    for_each_block(width_, L, [&](int64_t x) STN_LAMBDA {
+      const Words window = load_bits<Words>(static_cast<const int32_t*>(from) + start_[block]);
+      store_bits(static_cast<int32_t*>(to) + x, permute(window, lanes_[block++]));
+    });
   }
 
  private:
@@ -150,7 +147,7 @@ void pick_all(const Bands (&bands)[kMaxRank], const Image& source, const Image& 
   const int64_t tasks = divide_up(rows, rows_per_task) * pieces;
   const bool keeps_rows = is_identity(bands[0]) && width == target.size[0] &&
                           source.stride[0] == depth && (depth == 1 || source.channel_stride == 1);
-  const Windows<Vector<int32_t>> windows(source, target, offsets, width);
+  const Windows windows(source, target, offsets, width);
   // Pixels that are far apart each cost a cache line, and a short row costs more than its pixels.
   const double bytes_read = depth > 1 ? 0 : smaller(bands[0].rate() * sizeof(Bits), 64.0);
   const double cycles = target.elements() * (0.5 + bytes_read / 16) + 20.0 * rows;

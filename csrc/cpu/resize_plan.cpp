@@ -11,6 +11,8 @@ constexpr int64_t kBufferElements = 64 << 10;
 constexpr int64_t kStripElements = 4 << 10;
 // Small enough for one image to occupy many threads, and for a small job to occupy a few.
 constexpr double kMostCyclesPerTile = 4e5, kFewestCyclesPerTile = 6e4, kFewestTiles = 6;
+// A permutation for each of more taps costs more than the transpositions do.
+constexpr double kMostPermutedTaps = 3;
 
 // Rough costs, in cycles.
 constexpr double kPerTap = 0.6, kPerFetch = 2, kPerStore = 1, kPerTransposed = 3;  // each vector
@@ -155,6 +157,8 @@ ResizePlan::ResizePlan(const Bands (&bands)[kMaxRank], int rank, const Image& so
 
   if (along_x != AlongX::strips || is_identity(bands[0])) return;
   const Bands& x = bands[0];
+  may_permute = depth == 1 && !x.rule.copies() && source.dtype != Dtype::float64 && x.rate() <= 1 &&
+                planner.taps_of(0) <= kMostPermutedTaps;
   const Extents read = planner.read_by(tile);
   int64_t most_rows = 1;
   for (int a = 1; a < kBoxAxes; ++a) most_rows *= larger(read[a], tile[a]);

@@ -38,6 +38,7 @@ struct ResizePlan {
   Extents tile;
   bool interleaved;  // channels vary fastest, in the target and in the buffers
   AlongX along_x;
+  bool may_permute = false;  // in place of strips: see mix_permuted.h
   int64_t strip_rows = 0, strip_outputs = 0;
   int64_t buffer_size = 0, strip_input_size = 0, strip_output_size = 0;  // in elements
   double cycles;

@@ -100,6 +100,20 @@ STN_INLINE auto shuffle(V a, V b, SourceOf) {
   return shuffle_lanes<SourceOf>(a, b, std::make_integer_sequence<int, N>{});
 }
 
+// Whether `permute` is one instruction.
+template <class V>
+inline constexpr bool kPermutes = requires(IntegersOf<V> x) { x86::permute(x, x); };
+
+// Lane i is x[lane[i]], where that is taken modulo the number of lanes.
+template <class V>
+STN_INLINE V permute(V x, IntegersOf<V> lane) {
+  if constexpr (kPermutes<V>) {
+    return bits_as<V>(x86::permute(bits_as<IntegersOf<V>>(x), lane));
+  } else {
+    return each_lane<V>([&](int i) STN_LAMBDA { return x[lane[i] & (kLanes<V> - 1)]; });
+  }
+}
+
 template <IsVector Real>
 struct Lanes<Real> {
   using Scalar = std::remove_cvref_t<decltype(Real{}[0])>;

@@ -57,4 +57,27 @@ def _short_rows():
         yield Case("resize", (3, 2, *source), size, {"mode": "nearest"}, layout=layout)
 
 
-PATHS = [*_nearest(), *_staged(), *_many_channels_last(), *_sparse_resizes(), *_short_rows()]
+def _growing_rows():
+    """Planar rows that grow, forward or backward, with tables of one part and of several."""
+    shapes = [
+        ((2, 3, 9, 17), (11, 18)),
+        ((2, 13, 19), (131,)),
+        ((1, 25, 700), (1601,)),
+        ((1, 2, 30, 70), (27, 33)),
+        ((1, 1, 3, 9, 20), (2, 13, 47)),
+    ]
+    options = [{"antialias": False}, {"align_corners": True}, {"mode": "area"}]
+    for (shape, size), each in product(shapes, options):
+        yield Case("resize", shape, size, each, dtype=torch.float32)
+    for dtype in (torch.bfloat16, torch.uint8):
+        yield Case("resize", (2, 3, 30, 21), (29, 50), dtype=dtype)
+
+
+PATHS = [
+    *_nearest(),
+    *_staged(),
+    *_many_channels_last(),
+    *_sparse_resizes(),
+    *_short_rows(),
+    *_growing_rows(),
+]
