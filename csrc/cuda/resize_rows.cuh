@@ -128,6 +128,11 @@ STN_DEVICE Real sum_window(const Rows& rows, int64_t element, int worker = 0, in
   return total;
 }
 
+// A weight of +0 marks a source row outside a band. A zero within one is kept as -0, and passes on
+// a NaN as it does in every other kernel.
+STN_DEVICE bool is_in_band(float weight) { return __float_as_int(weight) != 0; }
+STN_DEVICE bool is_in_band(double weight) { return __double_as_longlong(weight) != 0; }
+
 // Neighbouring rows sum mostly the same source rows. For each group of N that lies in one plane,
 // this gives how many source rows it sums, and each one's weight in the N rows. A count of -1
 // marks a group whose rows must be summed one by one.
@@ -140,8 +145,12 @@ STN_DEVICE void share_source_rows(const Row<Real>* tile, int groups, const Divis
     const Row<Real>&first = tile[group * N], &own = tile[group * N + i % N],
           &last = tile[group * N + N - 1];
     const int64_t k = first.y_first + source_row - own.y_first;
-    weights[i / N].lane[i % N] =
-        own.y_weights && k >= 0 && k < own.y_count ? __ldg(own.y_weights + k) : 0;
+    Real weight = 0;
+    if (own.y_weights && k >= 0 && k < own.y_count) {
+      weight = __ldg(own.y_weights + k);
+      if (weight == 0) weight = -Real(0);
+    }
+    weights[i / N].lane[i % N] = weight;
     if (source_row > 0 || i % N > 0) continue;
     const int64_t count = last.y_first + last.y_count - first.y_first;
     counts[group] = last.y - first.y == N - 1 && count >= 0 && count <= reach.value ? count : -1;
@@ -174,7 +183,7 @@ STN_DEVICE auto sum_shared_column(const Rows& rows, const Row<Real>& first, int 
         STN_UNROLL
         for (int i = 0; i < N * W; ++i) {
           // A source row outside a row's band must not hand it a NaN.
-          if (weight.lane[i / W] != 0)
+          if (is_in_band(weight.lane[i / W]))
             total[i % W].lane[i / W] += z_weight * weight.lane[i / W] * value[k].lane[i % W];
         }
       }

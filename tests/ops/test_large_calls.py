@@ -149,6 +149,8 @@ _RESIZES = [
     *(case for case in TUNED if case.op == "resize"),
     # Rounding puts a third output in some of the transposed bands.
     resize_case((2, 3, 61, 62), (47, 54)).but(dtype=torch.float32),
+    # The middle output lies on a pixel, and so has a weight of exactly zero in its band.
+    resize_case((2, 2, 45, 59), (17, 50), mode="lanczos", antialias=False).but(dtype=torch.float32),
 ]
 
 
