@@ -113,9 +113,7 @@ class Antialias {
       items.sort();
       prefer_huge_pages(image_);
       Scalar* const all = static_cast<Scalar*>(sums.data);
-      for_each_piece(sums.elements() * sizeof(Scalar), [&](int64_t first, int64_t bytes) {
-        std::memset(static_cast<std::byte*>(sums.data) + first, 0, bytes);
-      });
+      zero_in_parallel(all, sums.elements() * sizeof(Scalar));
       const int64_t wanted = smaller(divide_up<int64_t>(workers(), sums.batch), sums.channels);
       const int64_t each = smaller<int64_t>(divide_up(sums.channels, wanted), kGroup);
       const int64_t groups = divide_up(sums.channels, each);
@@ -162,12 +160,7 @@ class Antialias {
   }
 
   Real fill_of(int64_t channel) const {
-    const Fill& fill = sampling_.fill;
-    if (!fill.data) return Real{};
-    const int64_t at = channel * fill.stride;
-    return broadcast<Real>(image_.dtype == Dtype::float64
-                               ? Scalar(static_cast<const double*>(fill.data)[at])
-                               : Scalar(static_cast<const float*>(fill.data)[at]));
+    return broadcast<Real>(stnkit::fill_of<Scalar>(sampling_.fill, image_.dtype, channel));
   }
 
   // Zero for spare lanes, and for points that read nothing.

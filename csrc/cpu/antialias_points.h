@@ -9,28 +9,11 @@ namespace stnkit {
 template <IsVector Real>
 struct SquareRoot<Real> {
   static STN_INLINE Real of(Real x) {
-#ifdef __SSE2__
-    // Lane by lane the compiler would test each root for errno.
-    constexpr bool narrow = sizeof(ScalarOf<Real>) == 4;
-    if constexpr (sizeof(Real) == 64) {
-      if constexpr (narrow)
-        return _mm512_sqrt_ps(x);
-      else
-        return _mm512_sqrt_pd(x);
-    } else if constexpr (sizeof(Real) == 32) {
-      if constexpr (narrow)
-        return _mm256_sqrt_ps(x);
-      else
-        return _mm256_sqrt_pd(x);
+    if constexpr (requires { x86::sqrt(x); }) {
+      return x86::sqrt(x);
     } else {
-      if constexpr (narrow)
-        return _mm_sqrt_ps(x);
-      else
-        return _mm_sqrt_pd(x);
+      return each_lane<Real>([&](int lane) { return std::sqrt(x[lane]); });
     }
-#else
-    return each_lane<Real>([&](int lane) { return std::sqrt(x[lane]); });
-#endif
   }
 };
 

@@ -54,6 +54,14 @@ STN_INLINE E* plane_of(const Image& image, int64_t item, int64_t c) {
   return static_cast<E*>(image.data) + item * image.batch_stride + c * image.channel_stride;
 }
 
+// A channel's fill, as the type that it is summed in.
+template <class Scalar>
+STN_INLINE Scalar fill_of(const Fill& fill, Dtype image, int64_t channel) {
+  if (!fill.data) return 0;
+  if (image == Dtype::float64) return static_cast<const double*>(fill.data)[channel * fill.stride];
+  return static_cast<const float*>(fill.data)[channel * fill.stride];
+}
+
 template <class V>
 using WordsOf = Vector<uint32_t, kLanes<V>>;
 

@@ -86,12 +86,4 @@ STN_INLINE const ScalarOf<V>* lanes_of(const V& vector) {
   return reinterpret_cast<const ScalarOf<V>*>(&vector);
 }
 
-// A channel's fill, as the type that it is summed in.
-template <class Scalar>
-STN_INLINE Scalar fill_of(const Fill& fill, Dtype image, int64_t channel) {
-  if (!fill.data) return 0;
-  if (image == Dtype::float64) return static_cast<const double*>(fill.data)[channel * fill.stride];
-  return static_cast<const float*>(fill.data)[channel * fill.stride];
-}
-
 }  // namespace stnkit

@@ -25,6 +25,7 @@ namespace x86 {
 // These catch every call that has no exact overload, so that no vector is silently reinterpreted.
 void floor(auto) = delete;
 void round_to_even(auto) = delete;
+void sqrt(auto) = delete;
 void all(auto) = delete;
 void widen(auto, auto&) = delete;
 void narrow(auto, auto) = delete;
@@ -37,7 +38,11 @@ void permute(auto, auto) = delete;
 #ifdef __SSE2__
 using Int4 = int32_t __attribute__((vector_size(16)));
 using Float4 = float __attribute__((vector_size(16)));
+using Double2 = double __attribute__((vector_size(16)));
 
+// Lane by lane the compiler would test each root for errno.
+STN_INLINE Float4 sqrt(Float4 x) { return _mm_sqrt_ps(x); }
+STN_INLINE Double2 sqrt(Double2 x) { return _mm_sqrt_pd(x); }
 STN_INLINE bool all(Int4 mask) { return _mm_movemask_ps(__m128(mask)) == 0xf; }
 
 // Rounds half to even, and saturates. NaN converts to the lowest integer, and so gives zero.
@@ -80,6 +85,8 @@ STN_INLINE Double4 floor(Double4 x) { return _mm256_round_pd(x, kDown); }
 STN_INLINE Float4 round_to_even(Float4 x) { return _mm_round_ps(x, kToEven); }
 STN_INLINE Float8 round_to_even(Float8 x) { return _mm256_round_ps(x, kToEven); }
 STN_INLINE Double4 round_to_even(Double4 x) { return _mm256_round_pd(x, kToEven); }
+STN_INLINE Float8 sqrt(Float8 x) { return _mm256_sqrt_ps(x); }
+STN_INLINE Double4 sqrt(Double4 x) { return _mm256_sqrt_pd(x); }
 STN_INLINE bool all(Int8 mask) { return _mm256_movemask_ps(__m256(mask)) == 0xff; }
 STN_INLINE bool all(Long4 mask) { return _mm256_movemask_pd(__m256d(mask)) == 0xf; }
 
@@ -149,6 +156,8 @@ STN_INLINE Float16 floor(Float16 x) { return _mm512_roundscale_ps(x, kDown); }
 STN_INLINE Double8 floor(Double8 x) { return _mm512_roundscale_pd(x, kDown); }
 STN_INLINE Float16 round_to_even(Float16 x) { return _mm512_roundscale_ps(x, kToEven); }
 STN_INLINE Double8 round_to_even(Double8 x) { return _mm512_roundscale_pd(x, kToEven); }
+STN_INLINE Float16 sqrt(Float16 x) { return _mm512_sqrt_ps(x); }
+STN_INLINE Double8 sqrt(Double8 x) { return _mm512_sqrt_pd(x); }
 STN_INLINE bool all(Int16 mask) { return _mm512_movepi32_mask(__m512i(mask)) == 0xffff; }
 STN_INLINE bool all(Long8 mask) { return _mm512_movepi64_mask(__m512i(mask)) == 0xff; }
 
