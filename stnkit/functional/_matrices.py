@@ -13,6 +13,7 @@ from stnkit.functional._arguments import (
     substitute_for_kernels,
 )
 from stnkit.functional._batching import common_batch
+from stnkit.functional._frames import frame_of
 
 
 def affine_grid(theta: Tensor, size: SizeLike, align_corners: bool | None = False) -> Tensor:
@@ -103,10 +104,8 @@ def _homogeneous(
         lengths = spatial_size(size, rank, size_name)[::-1]
         if align_corners and 1 in lengths:
             raise ValueError(f"{size_name} must be at least 2 with align_corners, got {size}")
-        rows = [
-            identity[axis] * ((n - 1 if align_corners else n) / 2) + identity[rank] * ((n - 1) / 2)
-            for axis, n in enumerate(lengths)
-        ]
+        frames = [frame_of(length, align_corners) for length in lengths]
+        rows = [identity[a] * f.scale + identity[rank] * f.centre for a, f in enumerate(frames)]
         return torch.stack([*rows, identity[rank]])
 
     square = torch.cat([matrix.to(dtype), last_row], -2)

@@ -1,13 +1,15 @@
 """Run a model's resampling layers on torch's own operators, for comparison."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from stnkit._settings import check_choice
-from stnkit.functional._names import sampling_mode
+from stnkit.functional._frames import frame_of
+from stnkit.functional._names import resize_mode, sampling_mode
 from stnkit.nn.layers import AffineGrid, AntialiasResize, GridSampler, Warp
 from stnkit.nn.operators import Operators
 from stnkit.nn.transforms import MatrixMap
@@ -67,20 +69,34 @@ class TorchResize(nn.Module):
         super().__init__()
         self.size = layer.size
         self.scale_factor = layer.scale_factor
-        self.mode = layer.mode
+        self.mode = resize_mode(layer.mode)
         self.align_corners = layer.align_corners
         self.antialias = layer.antialias
 
     def forward(self, input: Tensor) -> Tensor:
+        """torch has every filter only in 2D, so other ranks go through that."""
+        setting: Any = self.scale_factor if self.size is None else self.size
+        wanted = list(setting) if isinstance(setting, Sequence) else [setting] * (input.dim() - 2)
+        if len(wanted) == 1:
+            return self._resize_last_two(input.unsqueeze(-2), 1, *wanted).squeeze(-2)
+        output = self._resize_last_two(input, *wanted[-2:])
+        if len(wanted) == 2:
+            return output
+        slices = output.flatten(-2)
+        unchanged = 1 if self.size is None else slices.shape[-1]
+        return self._resize_last_two(slices, wanted[0], unchanged).unflatten(-1, output.shape[-2:])
+
+    def _resize_last_two(self, input: Tensor, *wanted: Any) -> Tensor:
+        images = input if input.dim() == 4 else input.reshape(-1, 1, *input.shape[-2:])
         output: Tensor = F.interpolate(
-            input,
-            self.size,
-            self.scale_factor,
+            images,
+            None if self.size is None else wanted,
+            wanted if self.size is None else None,
             self.mode,
             self.align_corners or None,  # torch refuses even False with the nearest modes.
-            antialias=self.antialias,
+            antialias=self.antialias and self.mode in ("bilinear", "bicubic", "lanczos"),
         )
-        return output
+        return output.reshape(*input.shape[:-2], *output.shape[-2:])
 
 
 class TorchOperators(Operators):
@@ -107,7 +123,7 @@ class TorchOperators(Operators):
 
 
 def _identity_grid(size: Sequence[int], like: Tensor, align_corners: bool) -> Tensor:
-    ends = [(length - 1) / max(length - align_corners, 1) for length in size]
+    ends = [frame.centre / frame.scale for frame in (frame_of(n, align_corners) for n in size)]
     axes = [
         torch.linspace(-end, end, length, dtype=like.dtype, device=like.device)
         for end, length in zip(ends, size, strict=True)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from stnkit import functional
+from stnkit.functional._frames import frame_of
 
 
 def per_axis(values: Sequence[float], like: Tensor) -> Tensor:
@@ -15,7 +16,7 @@ def per_axis(values: Sequence[float], like: Tensor) -> Tensor:
 
 def half_lengths(size: Sequence[int], align_corners: bool) -> list[float]:
     """The pixels in one normalized unit, in x, y, z order."""
-    return [max(length - align_corners, 1) / 2 for length in reversed(size)]
+    return [frame_of(length, align_corners).scale for length in reversed(size)]
 
 
 class Operators(nn.Module):

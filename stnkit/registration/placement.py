@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from stnkit.functional import affine_grid, grid_sample, resize, warp
+from stnkit.functional._frames import frame_of
 from stnkit.images import ImageError
 from stnkit.nn import MatrixMap, Transform
 from stnkit.registration.scans import Picture, Scan
@@ -154,9 +155,9 @@ def _upright(scan: Scan) -> np.ndarray:
 
 
 def _world_from_normalized(scan: Scan) -> np.ndarray:
-    lengths = np.array(scan.size[::-1])
-    pixel_from_normalized = np.diag([*lengths / 2, 1])
-    pixel_from_normalized[:-1, -1] = (lengths - 1) / 2
+    scales, centres = zip(*(frame_of(length, False) for length in scan.size[::-1]), strict=True)
+    pixel_from_normalized = np.diag([*scales, 1])
+    pixel_from_normalized[:-1, -1] = centres
     matrix: np.ndarray = scan.world_from_pixel @ pixel_from_normalized
     return matrix
 

@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from stnkit import Affine, GridSampler, SpatialTransformer
+from stnkit import Affine, AntialiasResize, GridSampler, SpatialTransformer
 from stnkit.models.backends import apply_backend
 from stnkit.nn.transforms import MatrixMap, Transform
 from tests.nn.families import Constant
@@ -108,6 +108,17 @@ def test_the_torch_backend_takes_every_spelling_of_a_mode(mode):
     expected = model[0](*tensors)
     apply_backend(model, "torch")
     torch.testing.assert_close(model[0](*tensors), expected)
+
+
+@pytest.mark.parametrize("mode", ["linear", "bicubic", "area", "nearest"])
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_the_torch_backend_resizes_at_every_rank(rank, mode):
+    images = torch.rand(2, 3, *(9, 12, 10)[:rank], dtype=torch.float64)
+    for target in ({"size": 4}, {"size": (5, 17, 3)[:rank]}, {"scale_factor": 0.5}):
+        model = nn.Sequential(AntialiasResize(mode=mode, **target))
+        expected = model(images)
+        apply_backend(model, "torch")
+        torch.testing.assert_close(model(images), expected)
 
 
 def test_the_torch_backend_refuses_options_that_it_would_ignore():

@@ -1,0 +1,15 @@
+"""How normalized coordinates lie on an axis of pixels, for the code around the kernels."""
+
+from typing import NamedTuple
+
+
+class Frame(NamedTuple):
+    """`pixel = scale * normalized + centre`, with pixel centres at whole numbers."""
+
+    scale: float
+    centre: float
+
+
+def frame_of(length: int, align_corners: bool) -> Frame:
+    """One aligned pixel has no extent of its own, and is given that of an unaligned one."""
+    return Frame(max(length - align_corners, 1) / 2, (length - 1) / 2)
