@@ -3,7 +3,9 @@
 import math
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,7 +14,15 @@ from torch import _C, Tensor
 Maker = Callable[[], Tensor]
 Launcher = Callable[..., None]
 
-_MEMORY_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+def _usable_bytes(container_limit: Path = Path("/sys/fs/cgroup/memory.max")) -> int:
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with suppress(OSError, ValueError):  # no container, or "max"
+        return min(int(container_limit.read_bytes()), installed)
+    return installed
+
+
+_MEMORY_BYTES = _usable_bytes()
 
 # The allocators of torch's compiler. They skip the dispatcher, and with it the fill of
 # deterministic mode, which is wasted on memory that a kernel writes in full.

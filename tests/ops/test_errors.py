@@ -7,7 +7,7 @@ import torch
 
 import stnkit
 from stnkit import functional
-from stnkit._ops import library
+from stnkit._ops import library, memory
 from stnkit.functional import (
     affine_grid,
     grid_sample,
@@ -180,6 +180,14 @@ def test_result_larger_than_memory_is_refused_even_if_granted(name, monkeypatch)
     tensors = {"affine_grid": [theta], "warp": [image, theta], "resize": [image]}
     with pytest.raises(torch.OutOfMemoryError, match="fits in memory"):
         getattr(functional, name)(*tensors.get(name, [image, torch.zeros(1, 4, 4, 2)]), (200, 200))
+
+
+def test_a_containers_limit_counts_as_the_memory(tmp_path):
+    limit = tmp_path / "memory.max"
+    installed = memory._usable_bytes(limit)
+    for text, expected in [("max\n", installed), ("4096\n", 4096), (f"{2**62}\n", installed)]:
+        limit.write_text(text)
+        assert memory._usable_bytes(limit) == expected
 
 
 def test_a_build_without_cuda_kernels_says_how_to_rebuild():
