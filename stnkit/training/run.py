@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.callbacks import LearningRateMonitor
+from lightning.pytorch.callbacks import LearningRateMonitor, Timer
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
@@ -142,6 +142,9 @@ def _build_trainer(
         )
     if getattr(trainer.strategy, "_start_method", "popen") != "popen":
         raise RunError(f"trainer.strategy must be ddp, not {settings['strategy']}")
+    timers = [each for each in getattr(trainer, "callbacks", []) if isinstance(each, Timer)]
+    if any((left := timer.time_remaining()) is not None and left <= 0 for timer in timers):
+        raise RunError(f"trainer.max_time must be above zero, got {settings.get('max_time')!r}")
     return trainer
 
 

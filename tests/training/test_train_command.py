@@ -133,6 +133,7 @@ def test_a_new_run_leaves_an_old_folder_alone(train):
         ("trainer.max_steps=0", "trainer.max_steps must be a whole number of at least 1, got 0"),
         ("+trainer.max_epochs=2", "set trainer.max_steps instead"),
         ("trainer.check_val_every_n_epoch=2", "set trainer.val_check_interval instead"),
+        ("+trainer.max_time={seconds:0}", "trainer.max_time must be above zero"),
         ("trainer.accelerator=abacus", "trainer: .*abacus"),
         ("+trainer.max_step=2", "trainer: .*unexpected keyword argument 'max_step'"),
         ("resume=nothing.ckpt", "must be a file .* got nothing.ckpt"),
