@@ -63,10 +63,13 @@ def _retime_in_turns(row: Row, trials: dict[str, Trial], stopwatch: Stopwatch) -
     """A processor's speed drifts, so its contenders take turns, and each keeps its median."""
     times_us = {name: [row.measurements[name].wall_us or 0] for name in trials}
     for _ in range(_CPU_TURNS - 1):
-        for name, trial in trials.items():
-            times_us[name].append(
-                1e6 * stopwatch.wall_time(trial.run, stopwatch.rehearse(trial.run))
-            )
+        for name in list(times_us):
+            try:
+                run = trials[name].run
+                times_us[name].append(1e6 * stopwatch.wall_time(run, stopwatch.rehearse(run)))
+            except Exception as error:
+                row.measurements[name] = _failure(error)
+                del times_us[name]
     for name, times in times_us.items():
         row.measurements[name].wall_us = row.measurements[name].device_us = statistics.median(times)
 
