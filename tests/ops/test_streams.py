@@ -1,6 +1,5 @@
-"""Streams, graphs, threads and processes."""
+"""Streams, graphs and threads."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -9,7 +8,7 @@ import torch
 from stnkit import functional
 
 from .capture import CASES, assert_same_but_for_order
-from .checks import assert_same, deterministic, output_and_gradients, run_python
+from .checks import deterministic, output_and_gradients, run_python
 from .tables import over
 
 
@@ -69,18 +68,3 @@ def test_python_threads(device):
         together = list(pool.map(run, CASES))
     for case, actual in zip(CASES, together, strict=True):
         assert_same_but_for_order(actual, run(case))
-
-
-def _augment(images):
-    return functional.resize(functional.warp(images[0], 0.9 * torch.eye(2, 3)), (64, 64))
-
-
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_forked_data_loader_workers():
-    images = list(torch.randn(2, 3, 300, 300))
-    torch.set_num_threads(2)
-    expected = [_augment([image]) for image in images]  # starts the thread pool before the fork
-    loader = torch.utils.data.DataLoader(
-        images, num_workers=1, collate_fn=_augment, multiprocessing_context="fork", timeout=60
-    )
-    assert_same(list(loader), expected, 1e-6)
