@@ -3,13 +3,13 @@
 from typing import NamedTuple
 
 
-class Frame(NamedTuple):
+class AxisFrame(NamedTuple):
     """`pixel = scale * normalized + centre`, with pixel centres at whole numbers."""
 
     scale: float
     centre: float
 
 
-def frame_of(length: int, align_corners: bool) -> Frame:
+def frame_of(length: int, align_corners: bool) -> AxisFrame:
     """One aligned pixel has no extent of its own, and is given that of an unaligned one."""
-    return Frame(max(length - align_corners, 1) / 2, (length - 1) / 2)
+    return AxisFrame(max(length - align_corners, 1) / 2, (length - 1) / 2)
