@@ -44,7 +44,8 @@ def test_kernel_scaling(device, kernel_experiment):
     ]
     record = kernel_experiment("scaling", f"device={device}", "steps=1", "budget_s=1e-4", *sizes)
     assert len(record["rows"]) == 12 and not record["problems"]
-    assert all(float(row["stnkit"].removesuffix("x")) > 0 for row in record["rows"])
+    times_ms = [float(time) for row in record["rows"] for time in row["stnkit, ms"].split(", ")]
+    assert len(times_ms) == 24 and all(time > 0 for time in times_ms)
 
 
 def test_never_materially_less_accurate_than_torch(device, kernel_experiment):
