@@ -37,6 +37,11 @@ struct Image {
     return 1 + (size[0] - 1) * stride[0] + (size[1] - 1) * stride[1] + (size[2] - 1) * stride[2];
   }
 
+  // The same within the whole batch.
+  int64_t extent() const {
+    return (batch - 1) * batch_stride + (channels - 1) * channel_stride + plane_extent();
+  }
+
   bool is_channels_last() const { return channel_stride == 1 && pixels() > 1; }
 
   // This shape with no gaps, over other memory.
@@ -52,6 +57,14 @@ struct Image {
     image.channel_stride = channels == 1 ? 0 : channels_last ? 1 : step;
     image.batch_stride = batch == 1 ? 0 : channels * pixels();
     return image;
+  }
+
+  // Whether it has no gaps, as planes or else as channels-last.
+  bool is_dense() const {
+    const Image packed = dense(data, dtype, channel_stride == 1);
+    bool same = batch_stride == packed.batch_stride && channel_stride == packed.channel_stride;
+    for (int a = 0; a < kMaxRank; ++a) same &= stride[a] == packed.stride[a];
+    return same;
   }
 };
 

@@ -41,7 +41,7 @@ void visit_dtype(Dtype dtype, Visit&& visit) {
 
 // Calls visit with an unsigned integer as wide as the dtype, for kernels that only copy.
 template <class Visit>
-void visit_bits(Dtype dtype, Visit&& visit) {
+constexpr void visit_bits(Dtype dtype, Visit&& visit) {
   switch (size_of(dtype)) {
     case 1:
       return visit(uint8_t{});

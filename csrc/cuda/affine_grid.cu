@@ -107,7 +107,7 @@ void affine_grid(int rank, bool align_corners, const Theta& theta, const Image& 
       Image rows = grid;
       rows.size[0] = grid.size[0] * D / W;
       const int least_steps = grid.elements() > (1 << 21) ? 4 : 1;
-      call.tiling = Tiling::of(rows, {.tile_width = 128, .steps = 16, .least_steps = least_steps});
+      call.tiling = Tiling::of(rows, {.tile_width = 128, .steps = 4, .least_steps = least_steps});
       // A thread keeps its x.
       if (call.tiling.step[0] != 0) call.tiling = Tiling::of(rows, {.tile_width = 128});
       constexpr bool kCommon = sizeof(Real) == 4 && sizeof(Index) == 4;

@@ -1,6 +1,7 @@
 // The input's gradient of antialiased sampling: a gather for affine maps that allow one, and
 // atomic additions for every tap that it leaves. Theta is on the device, so the kernels choose.
 #include "cuda/antialias_gather.cuh"
+#include "cuda/clear.cuh"
 #include "cuda/repeatable_sums.cuh"
 
 namespace stnkit {
@@ -24,18 +25,6 @@ __device__ __noinline__ void add_repeatably(const RepeatableSums<Real>& sums, Pa
   pass == Pass::measure ? sums.measure(at, amount, most_weight) : sums.add(at, weight * amount);
 }
 
-template <class Real>
-STN_DEVICE void add_four(Real* to, const Real (&amounts)[4]) {
-  STN_UNROLL
-  for (int i = 0; i < 4; ++i) atomicAdd(to + i, amounts[i]);
-}
-
-#if __CUDA_ARCH__ >= 900
-STN_DEVICE void add_four(float* to, const float (&amounts)[4]) {
-  atomicAdd(reinterpret_cast<float4*>(to), {amounts[0], amounts[1], amounts[2], amounts[3]});
-}
-#endif
-
 // Adds one row of a strip, for a group of channels that starts at element `start`.
 template <class Profile, class Real, int D>
 STN_DEVICE void add_row(const Spread<Profile, Real, D>& call, const Strip<Real>& strip,
@@ -51,7 +40,8 @@ STN_DEVICE void add_row(const Spread<Profile, Real, D>& call, const Strip<Real>&
     for (int c = 0; c < kGroup; ++c) {
       STN_UNROLL
       for (int i = 0; i < kStrip; ++i) four[i] = weighted_fill(weight[i], amount.lane[c]);
-      if (c < channels) add_four(sums + (start + c * image.channel_stride + strip.offset[0]), four);
+      if (c < channels)
+        add_atomically(sums + (start + c * image.channel_stride + strip.offset[0]), four);
     }
     return;
   }
@@ -65,7 +55,7 @@ STN_DEVICE void add_row(const Spread<Profile, Real, D>& call, const Strip<Real>&
       STN_UNROLL
       for (int c = 0; c < kGroup; ++c) four[c] = pooled * amount.lane[c];
       if (floats && image.channel_vectors) {
-        add_four(sums + (start + strip.offset[i]), four);
+        add_atomically(sums + (start + strip.offset[i]), four);
       } else {
         STN_UNROLL
         for (int c = 0; c < kGroup; ++c) {
@@ -218,7 +208,7 @@ Work plan(Profile profile, const Sampling& sampling, const Image& upstream, void
       enqueue(gather_gradient<Profile, Real, D>, checked_count(gather_blocks), kBlock, launch,
               inverse);
     } else {
-      check(cudaMemsetAsync(sums.data, 0, sums.elements() * sizeof(Real), stream_of(launch)));
+      clear({sums.data, sums.elements() * int64_t(sizeof(Real))}, launch);
     }
     const auto run = [&](Pass pass) {
       call.pass = pass;

@@ -1,40 +1,13 @@
 // The input's gradient by atomic additions: pooled per tile where that pays, and otherwise with
 // one atomic a tap. Half-precision gradients are summed in float32 and rounded once.
 #include "cuda/backward.cuh"
+#include "cuda/flat.cuh"
 #include "cuda/plain_scatter.cuh"
+#include "cuda/reading.cuh"
 #include "cuda/scatter.cuh"
 
 namespace stnkit {
 namespace {
-
-template <class Kernel, class Real, int D, bool kStacked>
-__global__ void __launch_bounds__(kBlock)
-    direct_scatter(const __grid_constant__ Scatter<Real, D> call) {
-  using Index = IntegerOf<Real>;
-  const Tiling& tiling = call.tiling;
-  const PerAxis<Index, D> pixel[] = {tiling.first_pixel<Index, D>()};
-  const int64_t item = tiling.item<kStacked>();
-  if (kStacked && item >= tiling.items) return;
-  typename Locator<Real, D>::Matrices own;
-  const auto locator = Locator<Real, D>::template of<kStacked>(call.points, item, own);
-  if (!tiling.holds(pixel[0])) return;
-  const PerAxis<Index, 1> place{call.upstream.offset(pixel[0])};
-  int64_t channel = tiling.first_channel() + tiling.lane();
-  int left = tiling.loads<1>();
-  Real amount[1][1];
-  read_amounts(call.upstream, item, place, channel, left, amount);
-  const auto stencil = locator.template stencils<Kernel>(pixel)[0];
-  const auto offsets = stencil.offsets(call.sums.stride);
-  Real* image = call.image(item);
-  _Pragma("unroll 1") while (left > 0) {
-    Real* plane = image + channel * call.sums.channel_stride;
-    const Real current = amount[0][0];
-    read_amounts(call.upstream, item, place, channel += tiling.lanes, --left, amount);
-    stencil.for_each(offsets, [&](Index tap, Real weight) {
-      if (tap >= 0) atomicAdd(displaced(plane, tap), weight * current);
-    });
-  }
-}
 
 struct Rounding {
   const void* sums;
@@ -58,51 +31,72 @@ __global__ void __launch_bounds__(kBlock) round_sums(const __grid_constant__ Rou
   }
 }
 
-template <class Real>
-void scatter(const Sampling& sampling, const Image& upstream, const Image& sums,
-             const Launch& launch) {
-  if (pooling_pays(sampling, upstream, sums))
-    return pooled_scatter(sampling, upstream, sums, launch);
-  const bool few_points = upstream.batch * upstream.pixels() < resident_threads();
-  TilingWish wish;
-  if (sums.is_channels_last()) wish.lanes = smaller(kWarp, 1 << bits_for(sums.channels));
-  wish.group_channels = wish.lanes * (few_points ? 2 : 8);
-  visit_stencil(sampling, [&]<class Kernel, int D>(Kernel, Constant<D>) {
-    if constexpr (sizeof(Real) == 4 && kTaps<Kernel, D> <= 16) {
-      if (should_stack(upstream)) {
-        return enqueue_tiled(direct_scatter<Kernel, Real, D, true>, launch,
-                             Scatter<Real, D>::of(sampling, upstream, sums, kStackedWish));
-      }
-    }
-    enqueue_tiled(direct_scatter<Kernel, Real, D, false>, launch,
-                  Scatter<Real, D>::of(sampling, upstream, sums, wish));
+void round_all(const Image& sums, const Image& gradient, const Launch& launch) {
+  if (sums.dtype == gradient.dtype) return;
+  visit_precision(sums.dtype == Dtype::float64, [&]<class Real>(Real) {
+    visit_element(gradient.dtype, [&]<class T>(T) {
+      enqueue(round_sums<Real, T>, blocks_for(divide_up<int64_t>(sums.elements(), 8)), kBlock,
+              launch, Rounding{sums.data, gradient.data, sums.elements()});
+    });
   });
+}
+
+// Whether two more passes over the taps cost less than clearing and rounding all the sums.
+bool is_sparse(const Backward& call) {
+  const Image& gradient = call.grad_input;
+  const int taps = taps_of(call.sampling);
+  if (!can_tend_taps(call.sampling.wide, taps) || gradient.dtype == Dtype::float32) return false;
+  return (1 << 22) + 4 * taps * call.upstream.elements() <= gradient.elements();
+}
+
+// These kernels make the coordinates' gradient on the way, unless that wants its own layout.
+Work plan_additions(Backward& call, const Image& sums, Launch& launch) {
+  Backward own = call;
+  const bool is_zero = call.sampling.options.filter == Filter::nearest;
+  const bool is_apart = is_zero ? !call.grad_coordinates.grid.data
+                                : copy_pays(call.sampling, call.input, call.upstream);
+  (is_apart ? own : call).grad_coordinates = {};
+  if (Work flat = plan_flat_backward(own, sums, launch)) return flat;
+  return plan_general_backward(own, sums, AtTaps::add, launch);
 }
 
 }  // namespace
 
 Work plan_atomic_scatter(Backward& call, Launch& launch) {
   const Image gradient = call.grad_input;
-  const Dtype dtype = call.sampling.wide ? Dtype::float64 : Dtype::float32;
-  const int64_t count = gradient.elements();
   Image sums = gradient;
-  sums.dtype = dtype;
-  if (dtype != gradient.dtype) sums.data = launch.scratch.take<std::byte>(count * size_of(dtype));
-  const Work plain = plan_plain_scatter(call, sums, launch);
+  sums.dtype = call.sampling.wide ? Dtype::float64 : Dtype::float32;
+  if (sums.dtype != gradient.dtype)
+    sums.data = launch.scratch.take<std::byte>(Bytes::of(sums).count);
+
+  if (is_sparse(call)) {
+    const Backward alone{call.sampling, {}, call.upstream, gradient};
+    const Work passes[] = {plan_general_backward(alone, sums, AtTaps::clear, launch),
+                           plan_additions(call, sums, launch),
+                           plan_general_backward(alone, sums, AtTaps::round, launch)};
+    return [=, &launch] {
+      clear(Bytes::of(gradient), launch);
+      for (const Work& pass : passes) pass();
+    };
+  }
+  Work fill = plan_plain_scatter(call, sums, launch);
+  if (!fill) {
+    // With one channel, making both gradients in one kernel saves more than pooling does.
+    const bool is_flat = call.grad_coordinates.present() && call.upstream.channels == 1 &&
+                         call.upstream.pixels() < 2 * sums.pixels() &&
+                         can_flatten(call.sampling, call.input, call.upstream);
+    const Work add =
+        !is_flat && pooling_pays(call.sampling, call.upstream, sums)
+            ? [=, &launch] { pooled_scatter(call.sampling, call.upstream, sums, launch); }
+            : plan_additions(call, sums, launch);
+    fill = [=, &launch] {
+      clear(Bytes::of(sums), launch);
+      add();
+    };
+  }
   return [=, &launch] {
-    visit_precision(call.sampling.wide, [&]<class Real>(Real) {
-      if (plain) {
-        plain();
-      } else {
-        clear(sums, launch);
-        scatter<Real>(call.sampling, call.upstream, sums, launch);
-      }
-      if (dtype == gradient.dtype) return;
-      visit_element(gradient.dtype, [&]<class T>(T) {
-        enqueue(round_sums<Real, T>, blocks_for(divide_up<int64_t>(count, 8)), kBlock, launch,
-                Rounding{sums.data, gradient.data, count});
-      });
-    });
+    fill();
+    round_all(sums, gradient, launch);
   };
 }
 

@@ -17,10 +17,26 @@ struct Backward {
   Coordinates grad_coordinates;
 };
 
-Work plan_coordinate_gradient(const Backward& call, Launch& launch);
+// What a pass of the general kernel does at each tap. Where the points are sparse, float sums are
+// kept only at their taps: one pass clears those beforehand, and another rounds them afterwards.
+enum class AtTaps { clear, add, round };
 
-// The same, or no work if the plain kernels cannot do this call.
+constexpr bool can_tend_taps(bool wide, int taps) { return !wide && taps <= 16; }
+
+// The coordinates' gradient if the call has one, and a pass over `sums` unless that is empty.
+Work plan_general_backward(const Backward& call, const Image& sums, AtTaps action, Launch& launch);
+
+// The same for plain additions, or no work if the flat kernel does not suit the call.
+Work plan_flat_backward(const Backward& call, const Image& sums, Launch& launch);
+
+// The coordinates' gradient, or no work if that kind of kernel does not suit the call.
+Work plan_cubic_gradient(const Backward& call, Launch& launch);
 Work plan_plain_gradient(const Backward& call, Launch& launch);
+Work plan_vector_gradient(const Backward& call, Launch& launch);
+
+// Whichever gradients the call has, or no work unless it is of scattered points in small planes.
+// Not repeatable.
+Work plan_resident_backward(Backward& call, Launch& launch);
 
 // The input's gradient by atomic additions. Not repeatable.
 Work plan_atomic_scatter(Backward& call, Launch& launch);
@@ -28,8 +44,9 @@ Work plan_atomic_scatter(Backward& call, Launch& launch);
 // The input's gradient by sorting the points into cells and gathering. Repeatable on request.
 Work plan_sorted_scatter(Backward& call, Launch& launch);
 
-// The input's gradient through the inverse of an affine map, or no work where that does not pay.
-// Not repeatable.
+// Both gradients through the inverse of an affine map, or no work where that does not pay. Not
+// repeatable.
+Work plan_inverse_tiles(Backward& call, Launch& launch);
 Work plan_inverse_walk(Backward& call, Launch& launch);
 
 }  // namespace stnkit

@@ -4,6 +4,7 @@
 #include <cub/device/device_radix_sort.cuh>
 
 #include "cuda/cells.cuh"
+#include "cuda/clear.cuh"
 #include "cuda/points.cuh"
 #include "cuda/window.cuh"
 
@@ -158,7 +159,7 @@ Work plan_cells(const Sampling& sampling, const Image& upstream, const Image& gr
     const auto filing = [&] {
       return Filing<Real>{cells, upstream, sorts, keys.Current(), tags.Current()};
     };
-    check(cudaMemsetAsync(cells.ranges, 0, cleared_bytes, stream_of(launch)));
+    clear({cells.ranges, cleared_bytes}, launch);
     visit_stencil(sampling, [&]<class Kernel, int D>(Kernel, Constant<D>) {
       enqueue(find_cells<Kernel, Real, D>, blocks_for(points), kBlock, launch,
               {filing(), Points<Real, D>::of(sampling, gradient, upstream)});

@@ -14,6 +14,9 @@ struct AnyElement {};
 template <class T>
 inline constexpr int kVectorWidth = kVectorBytes / sizeof(T);
 
+template <class T>
+using RealOf = std::conditional_t<std::is_same_v<T, double>, double, float>;
+
 template <class T, int W>
 struct alignas(sizeof(T) * W) Pack {
   T lane[W];
@@ -107,6 +110,16 @@ STN_DEVICE T* displaced(T* base, Index offset) {
   }
 }
 
+// Zero if not `wanted`. Written in C++, this can become a branch that waits for the load.
+template <class T>
+STN_DEVICE T load_half(const T* from, bool wanted) {
+  uint16_t bits;
+  asm("{ .reg .pred p; setp.ne.s32 p, %2, 0; mov.b16 %0, 0; @p ld.global.nc.b16 %0, [%1]; }"
+      : "=h"(bits)
+      : "l"(from), "r"(int(wanted)));
+  return reinterpret_cast<const T&>(bits);
+}
+
 // A position in a tensor that is read from or written to, but never both by one kernel.
 template <class T>
 struct Pixels {
@@ -124,7 +137,9 @@ struct Pixels {
   STN_DEVICE Sums<Real, W> read(Index offset, bool wanted = true) const {
     const T* from = displaced(at, offset);
     Sums<Real, W> values;
-    if constexpr (W == 1) {
+    if constexpr (W == 1 && sizeof(T) == 2) {
+      values.lane[0] = to_real<Real>(load_half(from, wanted));
+    } else if constexpr (W == 1) {
       values.lane[0] = to_real<Real>(wanted ? __ldg(from) : T{});
     } else if constexpr (std::is_same_v<T, double>) {
       const double2 pair = wanted ? __ldg(reinterpret_cast<const double2*>(from)) : double2{};
@@ -146,6 +161,13 @@ struct Pixels {
     *reinterpret_cast<Pack<T, W>*>(displaced(at, offset)) = pack;
   }
 };
+
+template <class T>
+STN_DEVICE Pixels<T> opaque(Pixels<T> pixels) {
+  asm volatile("" : "+l"(pixels.at));
+  __builtin_assume(__isGlobal(pixels.at));
+  return pixels;
+}
 
 template <class Real>
 __device__ __noinline__ Real read_any(const void* data, Dtype dtype, int64_t offset) {
@@ -176,6 +198,25 @@ struct Pixels<AnyElement> {
     write_any(data, dtype, start + offset, value.lane[0]);
   }
 };
+
+STN_DEVICE Pixels<AnyElement> opaque(Pixels<AnyElement> pixels) { return pixels; }
+
+// Adds to W adjacent numbers, which for W > 1 are aligned vectors.
+template <class Real, int W>
+STN_DEVICE void add_atomically(Real* to, const Real (&amounts)[W]) {
+  STN_UNROLL
+  for (int i = 0; i < W; ++i) atomicAdd(to + i, amounts[i]);
+}
+
+#if __CUDA_ARCH__ >= 900
+STN_DEVICE void add_atomically(float* to, const float (&amounts)[2]) {
+  atomicAdd(reinterpret_cast<float2*>(to), {amounts[0], amounts[1]});
+}
+
+STN_DEVICE void add_atomically(float* to, const float (&amounts)[4]) {
+  atomicAdd(reinterpret_cast<float4*>(to), {amounts[0], amounts[1], amounts[2], amounts[3]});
+}
+#endif
 
 // Starts fetching a line into L2. Unlike a load, it holds no register while it waits.
 STN_DEVICE void prefetch(const void* address) {
@@ -227,11 +268,16 @@ struct View {
   void* data;
   Dtype dtype;
   bool vectors;
+  uint8_t element_bytes;
   int64_t batch_stride, channel_stride;
   Index stride[D];
 
   static View of(const Image& image) {
-    View view{image.data, image.dtype, has_channel_vectors(image), image.batch_stride,
+    View view{image.data,
+              image.dtype,
+              has_channel_vectors(image),
+              uint8_t(size_of(image.dtype)),
+              image.batch_stride,
               image.channel_stride};
     for (int a = 0; a < D; ++a) view.stride[a] = Index(image.stride[a]);
     return view;

@@ -276,16 +276,10 @@ __global__ void __launch_bounds__(kThreads,
 }
 
 bool walk_pays(const Backward& call) {
-  const Sampling& sampling = call.sampling;
   const Image &gradient = call.grad_input, &upstream = call.upstream;
-  const bool can = sampling.rank == 2 && sampling.coordinates.theta.data && !sampling.index.data &&
-                   gradient.dtype == Dtype::float32 && gradient.batch == upstream.batch &&
-                   gradient.batch <= 65535 && is_plain(sampling, gradient, upstream) &&
-                   reads_in_rows(sampling, gradient) &&
-                   (!call.grad_coordinates.present() || can_make_both(call));
   // The work follows the input's size, and a much larger output means a map that magnifies.
-  return can && gradient.size[1] >= 16 && gradient.size[0] >= 16 &&
-         upstream.elements() >= 1 << 20 && gradient.pixels() <= 3 * upstream.pixels() &&
+  return can_invert(call) && gradient.size[1] >= 16 && gradient.size[0] >= 16 &&
+         upstream.elements() >= 1 << 20 && gradient.pixels() <= 4 * upstream.pixels() &&
          upstream.pixels() <= 3 * gradient.pixels();
 }
 
@@ -301,11 +295,7 @@ Work plan(const Backward& backward, Launch& launch) {
             View<int, 2>::of(backward.input),
             View<int, 2>::of(upstream),
             View<int, 2>::of(gradient)};
-  Walked walked;
-  for (int a = 0; a < 2; ++a) {
-    const Padding padding = sampling.options.padding[a];
-    walked.interior_only |= padding == Padding::border || padding == Padding::reflection;
-  }
+  Walked walked{.interior_only = holds_points(sampling)};
   for (int a = 0; a < 2; ++a) {
     using Axis = Taps<Kernel, float>;
     call.last[a] = upstream.size[a] - 1;

@@ -9,46 +9,44 @@ template <class T, class Kernel, int D, bool kMatrix, int C, bool kRows, int P>
 __global__ void __launch_bounds__(kBlock, C* kTaps<Kernel, D> > 48 ? 3 : 4)
     gradient_kernel(const __grid_constant__ PlainGradient<D> call) {
   PlainThread<Kernel, D, kMatrix, kRows, P> thread(call);
-  const auto input =
-      thread.template first_channel<T>(call.input, checked_image(call.index, thread.item));
+  thread.look_ahead();
+  const auto input = thread.template first_channel<T>(call.input, thread.image());
   const auto upstream = thread.template first_channel<T>(call.output, thread.item);
 
   MatrixGradient<float, D> of_matrix{};
   _Pragma("unroll 1") for (int round = 0; round < (kMatrix ? call.rounds : 1); ++round) {
     const auto point = thread.advance();
     PerAxis<float, D> by_position[P] = {};
-    STN_UNROLL
-    for (int p = 0; p < P; ++p) {
-      auto planes = input, amounts = upstream;
-      PerAxis<float, C> amount;
-      const auto read_amounts = [&] {
-        STN_UNROLL
-        for (int c = 0; c < C; ++c, amounts = amounts + call.output.channel_stride) {
-          amount[c] =
-              amounts.template read<float>(call.output.offset(point[p].pixel), point[p].live)
-                  .lane[0];
-        }
-      };
-      read_amounts();
-      thread.with_stencil(point[p], [&](const auto& stencil, const auto& taps) {
-        // A grid's gradient is one thread's to write, so that thread takes all the channels.
-        _Pragma("unroll 1") for (int left = kMatrix || C < 4 ? C : call.group_channels; true;) {
-          const auto slope = plain_slopes(stencil, taps, planes, call.input.channel_stride, amount);
-          STN_UNROLL
-          for (int a = 0; a < D; ++a) by_position[p][a] += slope[a];
-          if ((left -= C) == 0) break;
-          planes = planes + C * call.input.channel_stride;
-          read_amounts();
-        }
+    const auto read_amounts = [&](Pixels<T> amounts, int p) {
+      return generate<C>([&](int c) {
+        return read_plane(amounts, call.output.offset(point[p].pixel), c,
+                          call.output.channel_stride, point[p].live);
       });
-    }
+    };
+    auto amount = generate<P>([&](int p) { return read_amounts(upstream, p); });
+    thread.for_each_stencil(
+        point, kWantsShortcut<Kernel, D, C> && thread.are_interior(point),
+        [&](int p, const auto& stencil, const auto& taps) {
+          auto planes = input, amounts = upstream;
+          // A grid's gradient is one thread's to write, so that thread takes all the channels.
+          _Pragma("unroll 1") for (int left = kMatrix || C < 4 ? C : call.group_channels; true;) {
+            const auto slope = slopes_over_channels(
+                stencil, taps, amount[p], plane_reader(planes, call.input.channel_stride));
+            STN_UNROLL
+            for (int a = 0; a < D; ++a) by_position[p][a] += slope[a];
+            if ((left -= C) == 0) break;
+            planes = planes + C * call.input.channel_stride;
+            amounts = amounts + C * call.output.channel_stride;
+            amount[p] = read_amounts(amounts, p);
+          }
+        });
 
     STN_UNROLL
     for (int p = 0; p < P; ++p) {
       if (point[p].live) call.template take<kMatrix>(thread, point[p], by_position[p], of_matrix);
     }
   }
-  if constexpr (kMatrix) call.theta_sum.template add<true>(thread.item, thread.block, of_matrix);
+  if constexpr (kMatrix) call.theta_sum.template add<true>(thread.item, thread.block(), of_matrix);
 }
 
 }  // namespace
@@ -79,6 +77,8 @@ Work plan_plain_gradient(const Backward& backward, Launch& launch) {
           PlainGradient<D> call{
               PlainCall<D>::of(sampling, input, upstream, P, rounds, kMatrix ? C : input.channels),
               static_cast<float*>(gradient.grid.data), gradient.grid.batch_stride};
+          if (rounds == 1 && call.group_channels == C)
+            call.look_ahead(sampling, upstream, input, upstream);
           if (kMatrix)
             call.theta_sum = ThetaSum<float, D>::of(gradient.theta, call.geometry, upstream.batch,
                                                     call.blocks_per_item(), launch.scratch);

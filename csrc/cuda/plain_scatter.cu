@@ -1,5 +1,5 @@
 // Both gradients of a plain call in one kernel, which pools the input's. With few channels that
-// spares reading the grid and the upstream gradient twice, and placing each stencil twice.
+// spares reading the grid and the upstream gradient twice.
 //
 // A block that has a small item to itself also clears its image, so that the call is one launch.
 #include <numeric>
@@ -15,9 +15,48 @@ template <int D>
 struct PlainScatter : PlainGradient<D> {
   View<int, D> sums;
   Target<D> target;
+  float touching[D][2];  // a point that is not between these positions reads no pixel
   Walked walked;
   int cleared;  // elements of the image that each block clears
 };
+
+// Where the windows start of the points that touch the image. `are_interior` says that all do.
+template <class Kernel, int D, class Thread, class Points>
+STN_DEVICE Starts<D> starts_of(const PlainScatter<D>& call, const Thread& thread,
+                               const Points& points, bool are_interior) {
+  auto extent = thread.extent_of(points);
+  if (!are_interior) {
+    extent = {generate<D>([](int) { return INFINITY; }),
+              generate<D>([](int) { return -INFINITY; })};
+    STN_UNROLL
+    for (const auto& point : points.values) {
+      auto position = point.position;
+      bool touches = point.live;
+      STN_UNROLL
+      for (int a = 0; a < D; ++a) {
+        touches &= position[a] >= call.touching[a][0] & position[a] <= call.touching[a][1];
+        const auto& boundary = thread.geometry.boundary[a];
+        if (float direction; boundary.padding == Padding::reflection)
+          position[a] = boundary.reflect(position[a], direction);
+      }
+      STN_UNROLL
+      for (int a = 0; a < D; ++a) {
+        if (touches) extent.include(a, position[a]);
+      }
+    }
+  }
+  Starts<D> starts;
+  STN_UNROLL
+  for (int a = 0; a < D; ++a) {
+    const auto start_of = [&](float position) {
+      return __float2int_rd(
+          clamp(position - Kernel::before, 0.0f, thread.geometry.boundary[a].last));
+    };
+    if (extent.least[0] <= extent.most[0])
+      starts.lowest[a] = start_of(extent.least[a]), starts.highest[a] = start_of(extent.most[a]);
+  }
+  return starts;
+}
 
 // Returns the block's part of theta's gradient, as ThetaSum::over_block does. `kLoops` says that
 // the block may take more tiles, and then `is_first` is true until one has used the pool.
@@ -27,29 +66,35 @@ STN_DEVICE float scatter_tile(const PlainScatter<D>& call,
                               bool& is_first) {
   using Own = Stencil<Kernel, float, D>;
   auto point = thread.advance();
-  bool all_interior = true, any_live = false;
-  STN_UNROLL
-  for (auto& one : point.values) {
-    const bool interior = Own::is_plain(thread.geometry, one.position);
-    all_interior &= interior;
-    any_live |= one.live &= !(was_walked && interior);
+  const bool is_interior = thread.are_interior(point);
+  if (was_walked) {
+    bool any_left = false;
+    STN_UNROLL
+    for (auto& one : point.values)
+      any_left |= one.live &= !is_interior && !Own::is_plain(thread.geometry, one.position);
+    if (!__any_sync(kWholeWarp, __syncthreads_or(any_left))) return 0;
   }
-  if (was_walked && !__any_sync(kWholeWarp, __syncthreads_or(any_live))) return 0;
+  const bool is_simple = is_interior && !was_walked;
+  const auto starts = starts_of<Kernel>(call, thread, point, is_simple);
 
   const int channels = C < 4 || kBoth ? C : call.group_channels;
-  const auto place =
-      generate<P>([&](int p) { return point[p].live ? call.output.offset(point[p].pixel) : -1; });
   float amount[C][P];
   const auto read = [&](int done) {
-    const int first = thread.group * channels + done;
-    if constexpr (kBoth) {
-      read_amounts<float>(call.output, thread.item, place, first, channels - done, amount);
-    } else {
-      read_amounts(call.output, thread.item, place, first, channels - done, amount);
-    }
+    const auto read_as = [&]<class T>(Pixels<T>) {
+      const auto first = thread.template first_channel<T>(call.output, thread.item) +
+                         done * call.output.channel_stride;
+      STN_UNROLL
+      for (int i = 0; i < C * P; ++i) {
+        const int p = i / C, c = i % C;
+        amount[c][p] = read_plane(first, call.output.offset(point[p].pixel), c,
+                                  call.output.channel_stride, point[p].live && done + c < channels);
+      }
+    };
+    kBoth ? read_as(Pixels<float>{nullptr, {}})
+          : with_pixels<float>(nullptr, call.output.dtype, read_as);
   };
   read(0);
-  const int64_t image = checked_image(call.index, thread.item);
+  const int image = thread.image();
   float* sums = thread.template first_channel<float>(call.sums, image).at;
   if (is_first) {
     clear_pool(call.target.pool_size);
@@ -57,29 +102,20 @@ STN_DEVICE float scatter_tile(const PlainScatter<D>& call,
     is_first = false;
   }
 
-  const bool is_interior = __all_sync(kWholeWarp, all_interior);
-  const auto stencil_at = [&](auto interior, const PerAxis<float, D>& position) {
-    return interior ? Own(position) : Own(thread.geometry, position);
-  };
+  // Under a matrix, a warp that touches no pixel has nothing to do but keep the block company.
+  const bool has_work = !kMatrix || __any_sync(kWholeWarp, starts.highest[0] >= 0);
   float of_theta = 0;
   if constexpr (kBoth) {
-    const auto input = thread.template first_channel<float>(call.input, image);
-    MatrixGradient<float, D> of_matrix{};
-    const auto slopes = [&]<bool kInterior>(Constant<kInterior> interior) {
-      return generate<P>([&](int p) {
-        const Own stencil = stencil_at(interior, point[p].position);
-        const auto over = [&](const auto& taps) {
-          return plain_slopes(stencil, taps, input, call.input.channel_stride,
-                              generate<C>([&](int c) { return amount[c][p]; }));
-        };
-        if constexpr (kInterior || Kernel::pads_the_point) {
-          return over(taps_in_rows(stencil, call.input.stride, 0));
-        } else {
-          return over(taps_anywhere(stencil, call.input.stride, 0));
-        }
+    const auto input = plane_reader(thread.template first_channel<float>(call.input, image),
+                                    call.input.channel_stride);
+    PerAxis<float, D> by_position[P] = {};
+    if (has_work) {
+      thread.for_each_stencil(point, is_simple, [&](int p, const Own& stencil, const auto& taps) {
+        by_position[p] = slopes_over_channels(
+            stencil, taps, generate<C>([&](int c) { return amount[c][p]; }), input);
       });
-    };
-    const auto by_position = is_interior ? slopes(Constant<true>{}) : slopes(Constant<false>{});
+    }
+    MatrixGradient<float, D> of_matrix{};
     STN_UNROLL
     for (int p = 0; p < P; ++p) {
       if (point[p].live) call.template take<kMatrix>(thread, point[p], by_position[p], of_matrix);
@@ -87,17 +123,24 @@ STN_DEVICE float scatter_tile(const PlainScatter<D>& call,
     if constexpr (kMatrix) of_theta = call.theta_sum.template over_block<true>(of_matrix);
   }
 
-  // Placing the stencils again is cheaper than holding them in registers.
-  const auto windows = [&](auto interior) {
-    return generate<P>([&](int p) {
-      const auto position = generate<D>([&](int a) { return opaque(point[p].position[a]); });
-      return Window(thread.geometry, stencil_at(interior, position), point[p].live);
-    });
+  const auto place = [&](auto add) {
+    const auto place_all = [&](auto interior) {
+      STN_UNROLL
+      for (int p = 0; p < P; ++p) {
+        // Placing a stencil again is cheaper than holding it in registers.
+        const auto position = generate<D>([&](int a) { return opaque(point[p].position[a]); });
+        add(p,
+            Window(thread.geometry, thread.stencil_at(interior, position),
+                   interior || point[p].live),
+            interior);
+      }
+    };
+    if (is_simple) return place_all(Constant<true>{});
+    if (has_work) place_all(Constant<false>{});
   };
   Target<D> target = call.target;
   target.stride[0] = target.interleaved = 1;
-  pool_tile(target, is_interior ? windows(Constant<true>{}) : windows(Constant<false>{}), amount,
-            channels, sums, kLoops, read);
+  pool_tile<Kernel>(target, starts, amount, channels, sums, kLoops, place, read);
   return of_theta;
 }
 
@@ -110,7 +153,7 @@ __global__ void __launch_bounds__(kBlock, 4)
   PlainThread<Kernel, D, kMatrix, true, P> thread(call);
   bool is_first = true;
   const float of_theta = scatter_tile<C, kBoth, false>(call, thread, false, is_first);
-  if constexpr (kMatrix && kBoth) call.theta_sum.keep(thread.item, thread.block, of_theta);
+  if constexpr (kMatrix && kBoth) call.theta_sum.keep(thread.item, thread.block(), of_theta);
 }
 
 // Usually there is little or nothing left over, so few blocks each look through many tiles.
@@ -126,7 +169,7 @@ __global__ void __launch_bounds__(kBlock, 3)
     of_theta += scatter_tile<C, kBoth, true>(call, thread, was_walked, is_first);
   }
   if constexpr (kBoth)
-    call.theta_sum.keep(thread.item, call.walked.blocks + thread.block, of_theta);
+    call.theta_sum.keep(thread.item, call.walked.blocks + thread.block(), of_theta);
 }
 
 // Calls visit(Kernel{}, Constant<D>{}, Constant<kMatrix>{}, Constant<C>{}, Constant<kBoth>{}).
@@ -148,11 +191,17 @@ PlainScatter<D> arguments(const Backward& backward, const Image& sums, int point
                           int widest) {
   const Image &upstream = backward.upstream, &grad_grid = backward.grad_coordinates.grid;
   const int group = C < 4 || kBoth ? C : std::gcd(pooled_channels(upstream), sums.channels);
-  return {{PlainCall<D>::of(backward.sampling, kBoth ? backward.input : sums, upstream, points,
-                            rounds, group, widest),
-           static_cast<float*>(grad_grid.data), grad_grid.batch_stride},
-          View<int, D>::of(sums),
-          Target<D>::of(sums, Kernel::taps, C)};
+  PlainScatter<D> call{{PlainCall<D>::of(backward.sampling, kBoth ? backward.input : sums, upstream,
+                                         points, rounds, group, widest),
+                        static_cast<float*>(grad_grid.data), grad_grid.batch_stride},
+                       View<int, D>::of(sums),
+                       Target<D>::of(sums, Kernel::taps, C)};
+  for (int a = 0; a < D; ++a) {
+    const auto& boundary = call.geometry.boundary[a];
+    const float margin = boundary.holds() ? INFINITY : Kernel::taps / 2;
+    call.touching[a][0] = -margin, call.touching[a][1] = boundary.last + margin;
+  }
+  return call;
 }
 
 template <bool kSumsTheta, int D>
@@ -178,6 +227,16 @@ bool can_make_both(const Backward& call) {
          reads_in_rows(call.sampling, call.input);
 }
 
+bool can_invert(const Backward& call) {
+  const Sampling& sampling = call.sampling;
+  const Image &gradient = call.grad_input, &upstream = call.upstream;
+  return sampling.rank == 2 && sampling.coordinates.theta.data && !sampling.index.data &&
+         gradient.dtype == Dtype::float32 && gradient.batch == upstream.batch &&
+         gradient.batch <= 65535 && is_plain(sampling, gradient, upstream) &&
+         reads_in_rows(sampling, gradient) &&
+         (!call.grad_coordinates.present() || can_make_both(call));
+}
+
 Work plan_plain_scatter(Backward& backward, const Image& sums, Launch& launch) {
   const Sampling& sampling = backward.sampling;
   const Image &upstream = backward.upstream, &grad_grid = backward.grad_coordinates.grid;
@@ -187,28 +246,28 @@ Work plan_plain_scatter(Backward& backward, const Image& sums, Launch& launch) {
                           (!grad_grid.data || (sums.channels != 2 && takes_pairs(grad_grid)));
   const bool shares_images = sampling.index.data || sums.batch != upstream.batch;
   Work work;
-  visit_scatter(
-      sampling, sums, makes_both,
-      [&]<class Kernel, int D, bool kMatrix, int C, bool kBoth>(
-          Kernel, Constant<D>, Constant<kMatrix>, Constant<C>, Constant<kBoth>) {
-        constexpr int P = kPoints<Kernel, D, C>;
-        auto call = arguments<Kernel, D, C, kBoth>(backward, sums, P, 1, kBlock);
-        const bool is_whole = !shares_images && call.blocks_per_item() == call.groups.value &&
-                              sums.pixels() <= 16 * P * call.threads();
-        if (is_whole) {
-          call.cleared = call.group_channels * sums.pixels();
-        } else if (pooling_pays(sampling, upstream, sums)) {
-          call = arguments<Kernel, D, C, kBoth>(backward, sums, P, 1, kWarp);
-        } else {
-          return;
-        }
-        const Work add = plan < kMatrix && kBoth > (scatter_kernel<Kernel, D, kMatrix, C, P, kBoth>,
-                                                    call, backward, launch);
-        work = [=, &launch] {
-          if (!is_whole) clear(sums, launch);
-          add();
-        };
-      });
+  visit_scatter(sampling, sums, makes_both,
+                [&]<class Kernel, int D, bool kMatrix, int C, bool kBoth>(
+                    Kernel, Constant<D>, Constant<kMatrix>, Constant<C>, Constant<kBoth>) {
+                  constexpr int P = kPoints<Kernel, D, C>;
+                  auto call = arguments<Kernel, D, C, kBoth>(backward, sums, P, 1, kBlock);
+                  const bool is_whole = !shares_images &&
+                                        call.blocks_per_item() == call.groups.value &&
+                                        sums.pixels() <= 16 * P * call.threads();
+                  if (is_whole) {
+                    call.cleared = call.group_channels * sums.pixels();
+                  } else if (pooling_pays(sampling, upstream, sums)) {
+                    call = arguments<Kernel, D, C, kBoth>(backward, sums, P, 1, kWarp);
+                  } else {
+                    return;
+                  }
+                  const Work add = plan<(kMatrix && kBoth)>(
+                      scatter_kernel<Kernel, D, kMatrix, C, P, kBoth>, call, backward, launch);
+                  work = [=, &launch] {
+                    if (!is_whole) clear(Bytes::of(sums), launch);
+                    add();
+                  };
+                });
   if (work && makes_both) backward.grad_coordinates = {};
   return work;
 }
@@ -223,14 +282,15 @@ Work plan_leftovers(const Backward& backward, const Walked& walked, ThetaSum<flo
           Kernel, Constant<D>, Constant<kMatrix>, Constant<C>, Constant<kBoth>) {
         if constexpr (kMatrix && D == 2) {
           constexpr int P = 2;
-          const auto tiles = arguments<Kernel, D, C, kBoth>(backward, sums, P, 1, 0);
+          const int widest = walked.interior_only ? 0 : kWarp;
+          const auto tiles = arguments<Kernel, D, C, kBoth>(backward, sums, P, 1, widest);
           const int64_t waves = tiles.blocks_per_item() * sums.batch * kBlock / resident_threads();
           // A border leaves work in some tiles of every item, which a block a tile shares out
           // evenly.
           const int64_t most = walked.interior_only ? 1 : larger<int64_t>(waves, 1);
           const int64_t depth = tiles.blocks.y;
-          auto call = arguments<Kernel, D, C, kBoth>(backward, sums, P,
-                                                     divide_up(depth, divide_up(depth, most)), 0);
+          auto call = arguments<Kernel, D, C, kBoth>(
+              backward, sums, P, divide_up(depth, divide_up(depth, most)), widest);
           call.walked = walked;
           work = plan<kBoth>(leftovers_kernel<Kernel, C, P, kBoth>, call, backward, launch);
           theta_sum = call.theta_sum;

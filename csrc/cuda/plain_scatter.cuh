@@ -1,4 +1,4 @@
-// The pooled scatter of plain calls: alone, or for the points that the inverse walk leaves over.
+// The pooled scatter of plain calls: alone, or for the points that an inverse map leaves over.
 #pragma once
 
 #include "cuda/backward.cuh"
@@ -12,7 +12,10 @@ bool can_make_both(const Backward& call);
 // Makes all of `sums`, the input's gradient in float32. No work if this is not such a call.
 Work plan_plain_scatter(Backward& call, const Image& sums, Launch& launch);
 
-// What the inverse walk has done.
+// Whether the input's gradient can be found through the inverse of the call's matrices.
+bool can_invert(const Backward& call);
+
+// What a kernel has done through the inverse map.
 struct Walked {
   const bool* items = nullptr;  // for each, whether it could be walked at all
   bool interior_only = false;   // it took only the points for which Stencil::is_plain holds

@@ -51,6 +51,21 @@ STN_DEVICE void assume_common_rules(Geometry<Real, D>& geometry) {
   }
 }
 
+// A point's coordinates, moved with as few instructions as their number allows.
+template <class Real, int D>
+struct alignas(sizeof(Real) * (D == 2 ? 2 : 1)) PackedPoint {
+  PerAxis<Real, D> coordinate;
+};
+
+template <class Real, int D>
+bool has_packed_points(const Image& grid) {
+  uint64_t bits = reinterpret_cast<uintptr_t>(grid.data);
+  for (const int64_t stride : {grid.batch_stride, grid.stride[0], grid.stride[1], grid.stride[2]})
+    bits |= stride * sizeof(Real);
+  return size_of(grid.dtype) == sizeof(Real) && (D == 1 || grid.channel_stride == 1) &&
+         bits % alignof(PackedPoint<Real, D>) == 0;
+}
+
 template <class Real, int D>
 struct Points {
   using Index = IntegerOf<Real>;
@@ -58,12 +73,13 @@ struct Points {
   Geometry<Real, D> geometry;
   Theta theta;
   View<Index, D> grid;
+  bool is_packed;
   ImageIndex index;
 
   static Points of(const Sampling& sampling, const Image& input, const Image& output) {
     return {Geometry<Real, D>::of(sampling.options, input.size, output.size),
             sampling.coordinates.theta, View<Index, D>::of(sampling.coordinates.grid),
-            sampling.index};
+            has_packed_points<Real, D>(sampling.coordinates.grid), sampling.index};
   }
 
   STN_DEVICE bool from_matrix() const { return geometry.source == Source::matrix; }
@@ -104,16 +120,6 @@ struct Locator {
     return {points, item, shared};
   }
 
-  // As of_block, or for a thread with an item of its own, whose matrix then goes in `own`.
-  template <bool kStacked>
-  static STN_DEVICE Locator of(const Points<Real, D>& points, int64_t item, Matrices& own) {
-    if constexpr (kStacked) {
-      return {points, item, own = load_matrices(points, item)};
-    } else {
-      return of_block(points, item);
-    }
-  }
-
   template <int P>
   STN_DEVICE PerAxis<Position, P> positions(const PerAxis<Index, D> (&pixel)[P]) const {
     if (points.from_matrix()) {
@@ -126,16 +132,25 @@ struct Locator {
     }
     const auto& grid = points.grid;
     Position coordinate[P];
-    with_pixels<Real>(grid.data, grid.dtype, [&](auto data) {
+    if (points.is_packed) {
       STN_UNROLL
-      for (int a = 0; a < D; ++a) {
-        const auto component = data + (item * grid.batch_stride + a * grid.channel_stride);
-        STN_UNROLL
-        for (int p = 0; p < P; ++p) {
-          coordinate[p][a] = component.template read<Real>(grid.offset(pixel[p])).lane[0];
-        }
+      for (int p = 0; p < P; ++p) {
+        const Real* at = grid.template item<Real>(item).displaced_by(grid.offset(pixel[p])).at;
+        const auto packed = *reinterpret_cast<const PackedPoint<Real, D>*>(at);
+        coordinate[p] = packed.coordinate;
       }
-    });
+    } else {
+      with_pixels<Real>(grid.data, grid.dtype, [&](auto data) {
+        STN_UNROLL
+        for (int a = 0; a < D; ++a) {
+          const auto component = data + (item * grid.batch_stride + a * grid.channel_stride);
+          STN_UNROLL
+          for (int p = 0; p < P; ++p) {
+            coordinate[p][a] = component.template read<Real>(grid.offset(pixel[p])).lane[0];
+          }
+        }
+      });
+    }
     return generate<P>(
         [&](int p) { return grid_position(geometry, coordinate[p], as_position<Real>(pixel[p])); });
   }

@@ -32,26 +32,46 @@ __global__ void __launch_bounds__(kBlock, kTaps<Kernel, D> > 16 ? 3 : 4)
   auto locator = Locator<float, D>::of_block(call.points, tiling.item());
   assume_no_derivative(locator.geometry);
   const auto position = locator.positions(at.pixel);
-  const auto window = generate<P>([&](int p) {
-    return Window(locator.geometry, Stencil<Kernel, float, D>(locator.geometry, position[p]),
-                  at.live[p]);
-  });
-  pool_tile(call.target, window, amount, tiling.channels_in_group(),
-            call.image(tiling.item()) + tiling.first_channel() * call.target.channel_stride, false,
-            read);
+  const auto window_at = [&](int p) {
+    // Placing a large stencil again is cheaper than holding it in registers.
+    const auto own = generate<D>(
+        [&](int a) { return kTaps<Kernel, D> > 4 ? opaque(position[p][a]) : position[p][a]; });
+    return Window(locator.geometry, Stencil<Kernel, float, D>(locator.geometry, own), at.live[p]);
+  };
+  const auto window = generate<P>(window_at);
+  Starts<D> starts;
+  STN_UNROLL
+  for (int i = 0; i < P * D; ++i) {
+    const int a = i % D, first = window[i / D].first[a];
+    if (!window[i / D].touches) continue;
+    starts.lowest[a] = min(starts.lowest[a], first),
+    starts.highest[a] = max(starts.highest[a], first);
+  }
+  const auto place_all = [&](auto add) {
+    STN_UNROLL
+    for (int p = 0; p < P; ++p)
+      add(p, kTaps<Kernel, D> > 4 ? window_at(p) : window[p], Constant<false>{});
+  };
+  pool_tile<Kernel>(call.target, starts, amount, tiling.channels_in_group(),
+                    call.image(tiling.item()) + tiling.first_channel() * call.target.channel_stride,
+                    false, place_all, read);
 }
 
 }  // namespace
 
 bool pooling_pays(const Sampling& sampling, const Image& upstream, const Image& sums) {
-  // Derivatives have weights beyond the pool's headroom, and a box cannot wrap round.
+  // Derivatives have weights beyond the pool's headroom.
   bool can = !sampling.wide && sampling.options.filter != Filter::nearest;
-  for (int a = 0; a < sampling.rank; ++a) {
-    can &= !sampling.options.order[a] && sampling.options.padding[a] != Padding::circular;
-  }
-  return can && 2 * upstream.pixels() >= kBlock &&
-         !(sums.is_channels_last() && sums.channels >= 16) &&
-         upstream.elements() * taps_of(sampling) >= 1 << 19;
+  for (int a = 0; a < sampling.rank; ++a) can &= !sampling.options.order[a];
+  can &= upstream.pixels() >= kBlock && !(sums.is_channels_last() && sums.channels >= 16);
+  // Pooling needs points that share their taps, and more of them to beat atomics on whole vectors.
+  const double density = double(upstream.pixels()) / sums.pixels();
+  const double least = has_channel_vectors(sums)                    ? 0.8
+                       : sampling.rank == 1                         ? 1
+                       : sampling.options.filter == Filter::bicubic ? 0.08
+                       : sampling.rank == 2                         ? 0.2
+                                                                    : 0.35;
+  return can && density >= least && upstream.elements() * taps_of(sampling) >= 1 << 19;
 }
 
 void pooled_scatter(const Sampling& sampling, const Image& upstream, const Image& sums,

@@ -5,6 +5,8 @@ namespace {
 
 // Below this many taps, an extra launch costs more than any layout saves.
 constexpr int64_t kFewTaps = 1 << 23;
+// The points of a plane this small, in bytes, share few cache lines wherever they are.
+constexpr int64_t kSmallPlane = 2048;
 constexpr int kSide = kWarp;
 
 struct Copy {
@@ -64,14 +66,33 @@ bool is_point_list(const Sampling& sampling, const Image& points) {
          (points.size[0] < 8 || points.size[0] * 8 > points.pixels());
 }
 
+int64_t pixel_stride(const Image& image) {
+  int64_t stride = -1, before = 1;
+  for (int a = 0; a < kMaxRank; before *= image.size[a++]) {
+    if (image.size[a] == 1) continue;
+    if (stride < 0) stride = image.stride[a];
+    if (image.stride[a] != stride * before) return -1;
+  }
+  return stride < 0 ? image.channels : stride;
+}
+
+bool reads_most_of(const Sampling& sampling, const Image& image, const Image& points) {
+  return !sampling.index.data && image.batch == points.batch &&
+         2 * points.pixels() >= image.pixels();
+}
+
+bool copy_pays(const Sampling& sampling, const Image& image, const Image& points) {
+  const int64_t taps = points.elements() * taps_of(sampling);
+  return is_point_list(sampling, points) && image.channel_stride > 1 && image.channels >= 8 &&
+         is_floating(image.dtype) && !sampling.wide &&
+         image.pixels() * size_of(image.dtype) > kSmallPlane &&
+         image.channels * image.pixels() < kOffsetLimit<int32_t> &&
+         taps >= larger(kFewTaps, image.elements());
+}
+
 Image plan_scattered_reads(const Sampling& sampling, const Image& image, const Image& points,
                            Scratch& scratch) {
-  const int64_t taps = points.elements() * taps_of(sampling);
-  const bool pays = is_point_list(sampling, points) && image.channel_stride > 1 &&
-                    image.channels >= 8 && is_floating(image.dtype) && !sampling.wide &&
-                    image.channels * image.pixels() < kOffsetLimit<int32_t> &&
-                    taps >= larger(kFewTaps, image.elements());
-  if (!pays) return image;
+  if (!copy_pays(sampling, image, points)) return image;
   return image.dense(scratch.take<std::byte>(image.elements() * size_of(image.dtype)), image.dtype,
                      true);
 }
@@ -84,43 +105,6 @@ void copy_image(const Image& source, const Image& target, const Launch& launch) 
   visit_bits(source.dtype, [&]<class Bits>(Bits) {
     enqueue(to_channels_last<Bits>, blocks, kBlock, launch, copy);
   });
-}
-
-TilingWish wish_for_reading(const Image& read, const Image& walked, int width,
-                            bool may_split_channels) {
-  TilingWish wish;
-  const int64_t loads = read.channels / width, points = walked.batch * walked.pixels();
-  const int sector = 32 / size_of(read.dtype);  // elements
-  if (read.channel_stride == 1 && loads > (width == 1 ? 4 : 1)) {
-    // Threads side by side read a pixel's channels. A planar image is walked by more pixels.
-    const int most =
-        walked.channel_stride > 1 ? larger(4, sector / width) : (width == 1 ? kWarp : 8);
-    wish.lanes = smaller(most, 1 << bits_for(larger<int64_t>(loads / (width == 1 ? 4 : 2), 2)));
-  }
-  wish.patch_width = walked.channel_stride == 1 && wish.lanes > 1 ? 2 : larger(16, sector);
-  wish.tile_width = walked.channel_stride == 1 && wish.lanes > 1 ? 8 : 32;
-
-  const int64_t per_thread = width == 1 ? 16 : 4;
-  if (may_split_channels) {
-    // With few points, small groups are what fills the GPU.
-    const bool few = points * divide_up(loads, per_thread) < resident_threads();
-    const int64_t group = wish.lanes * (few ? larger<int64_t>(per_thread / 4, 1) : per_thread);
-    wish.group_channels = width * group;
-  } else {
-    const int64_t enough = resident_threads();
-    while (wish.lanes < kWarp && points * wish.lanes < enough && loads >= 8 * wish.lanes) {
-      wish.lanes *= 2;
-    }
-  }
-  // A lane's first channel is reached through the offsets of its taps, which must stay small.
-  for (const Image* image : {&read, &walked}) {
-    const int64_t farthest = (wish.lanes - 1) * width * image->channel_stride;
-    if (farthest + image->plane_extent() >= kOffsetLimit<int32_t>) wish.lanes = 1;
-  }
-  const int64_t each = divide_up<int64_t>(
-      may_split_channels ? smaller(loads, wish.group_channels / width) : loads, wish.lanes);
-  wish.steps = each * width > 8 ? 2 : 8;
-  return wish;
 }
 
 }  // namespace stnkit

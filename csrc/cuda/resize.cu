@@ -16,9 +16,6 @@ namespace {
 constexpr int kMostRows = 128;
 constexpr int kBlocksAtOnce = 4;  // on a processor
 
-template <class T>
-using RealOf = std::conditional_t<std::is_same_v<T, double>, double, float>;
-
 // Reads `Loaded` elements at a time, and writes `Stored`: both a vector, or else Stored is 1.
 template <class T, int Loaded, int Stored>
 struct Layout {
@@ -51,7 +48,8 @@ struct Product {
 
   template <class Real>
   int64_t shared_bytes() const {
-    return int64_t(lines) * (line_pitch + reach.value) * kVectorBytes +
+    return tile_rows * sizeof(Row<Real>) +
+           int64_t(lines) * (line_pitch + reach.value) * kVectorBytes +
            tile_width * (sizeof(int2) + weight_pitch.value * sizeof(Real));
   }
 };
@@ -63,9 +61,9 @@ __global__ void __launch_bounds__(kBlock, kBlocksAtOnce)
   using Real = typename L::Real;
   using Cell = typename L::Cell;
   extern __shared__ uint4 shared[];
-  __shared__ Row<Real> tile[kMostRows];
   __shared__ int shared_count[kMostRows / L::lanes];
-  Cell* cells = reinterpret_cast<Cell*>(shared);
+  auto* tile = reinterpret_cast<Row<Real>*>(shared);
+  Cell* cells = reinterpret_cast<Cell*>(tile + call.tile_rows);
   Cell* y_weights = cells + call.lines * call.line_pitch;
   int2* spans = reinterpret_cast<int2*>(y_weights + call.lines * call.reach.value);
   Real* weights = reinterpret_cast<Real*>(spans + call.tile_width);
@@ -203,26 +201,6 @@ __global__ void __launch_bounds__(kBlock, kBlocksAtOnce)
   }
 }
 
-// Sums the whole window of each element, with `Workers` threads. A block suits bands along x that
-// are too wide for shared memory, and one thread suits bands that skip most of a row.
-template <class T, int D, int Workers>
-__global__ void __launch_bounds__(kBlock) window_sum(const __grid_constant__ Rows rows) {
-  using Real = RealOf<T>;
-  const int64_t element = thread_in_grid() / Workers;
-  if (element >= rows.count * rows.length) return;
-  const Real own = sum_window<D, Real, T>(rows, element, threadIdx.x % Workers, Workers);
-  const Sums<Real, 1> total{Workers > 1 ? sum_over_block<1>(&own) : own};
-  if (threadIdx.x % Workers == 0) Pixels<T>{rows.target.data, {}}.write(element, total);
-}
-
-template <class T, int Workers>
-void enqueue_window_sum(const Rows& rows, const Launch& launch) {
-  visit_rank(rows.rank, [&]<int D>(Constant<D>) {
-    enqueue(window_sum<T, D, Workers>, blocks_for(rows.target.elements() * Workers), kBlock, launch,
-            rows);
-  });
-}
-
 // Finds the tile. Returns false if not even one pixel's band fits in shared memory.
 template <class T, int Loaded, int Stored>
 bool plan_tile(Product& call) {
@@ -231,8 +209,8 @@ bool plan_tile(Product& call) {
   const Rows& rows = call.rows;
   const Bands& bands = rows.bands[0];
   // With the kernel's own arrays, this is within the 48 KB that every GPU grants unasked.
-  const int64_t budget = 40 << 10;
-  const int64_t most_stored = 16384;  // elements; larger tiles leave the last wave ragged
+  const int64_t budget = 46 << 10;
+  const int64_t most_stored = 64 * kBlock;  // elements; larger tiles leave the last wave ragged
   const int64_t enough_blocks = resident_threads() / kBlock, per_pixel = call.chunk / Stored;
   if (bands.width > budget) return false;
   // Rows whose bands would crowd out the lines are summed one by one.
@@ -309,15 +287,6 @@ bool enqueue_product(Product call, const Launch& launch) {
   return true;
 }
 
-// A thread to an element is best where the bands skip most of a row, and in a call so small that
-// its time is all latency.
-bool suits_window_sum(const Rows& rows) {
-  const Bands& along_x = rows.bands[0];
-  const int64_t taps = along_x.width * rows.bands[1].width * rows.bands[2].width;
-  const bool skips = !along_x.transposed && along_x.rate() > 4 * along_x.rule.window();
-  return skips || (rows.target.elements() <= resident_threads() && taps <= 64);
-}
-
 template <class T>
 void multiply(const Rows& rows, const Launch& launch) {
   constexpr int V = kVectorWidth<T>;
@@ -340,21 +309,18 @@ void multiply(const Rows& rows, const Launch& launch) {
       return;
     }
   }
-  enqueue_window_sum<T, kBlock>(rows, launch);
+  sum_windows_by_blocks(rows, launch);
 }
 
 }  // namespace
 
 void resize(const Bands (&bands)[kMaxRank], int rank, const Image& source, const Image& target,
             Launch& launch) {
-  bool copies = !bands[0].transposed;
-  for (const Bands& axis : bands) copies &= axis.rule.copies();
-  if (copies) return copy_rows(bands, rank, source, target, launch);
   const Rows rows = Rows::of(bands, rank, source, target);
-  visit_element(source.dtype, [&]<class T>(T) {
-    if (suits_window_sum(rows)) return enqueue_window_sum<T, 1>(rows, launch);
-    if (!try_walk_rows(rows, launch)) multiply<T>(rows, launch);
-  });
+  if (try_direct_resize(rows, launch)) return;
+  if (rows.copies()) return copy_rows(rows, launch);
+  if (try_walk_rows(rows, launch)) return;
+  visit_element(source.dtype, [&]<class T>(T) { multiply<T>(rows, launch); });
 }
 
 }  // namespace stnkit

@@ -27,8 +27,9 @@ __global__ void __launch_bounds__(kBlock) copy_kernel(const __grid_constant__ Co
   const int64_t first_row = int64_t(down) * call.tile_rows;
   const int count = smaller<int64_t>(call.tile_rows, rows.count - first_row);
   if (threadIdx.x < count) {
-    const Row<float> row = rows.at<float>(first_row + threadIdx.x);
-    source_of[threadIdx.x] = row.y_count && row.z_count ? row.source : 0;
+    const auto [pixel, offset] = rows.locate<kMaxRank>((first_row + threadIdx.x) * rows.length);
+    source_of[threadIdx.x] = offset + rows.bands[1].rule.nearest(pixel[1]) * rows.source.stride[1] +
+                             rows.bands[2].rule.nearest(pixel[2]) * rows.source.stride[2];
   }
 
   const int64_t pack =
@@ -37,7 +38,7 @@ __global__ void __launch_bounds__(kBlock) copy_kernel(const __grid_constant__ Co
   int64_t channel = rows.channels > 1 ? rows.split(x, rows.channels, rows.by_channels) : 0;
   STN_UNROLL
   for (int i = 0; i < W; ++i) {
-    const int64_t column = smaller(rows.bands[0].span(x).first, rows.source.size[0] - 1);
+    const int64_t column = rows.bands[0].rule.nearest(x);
     offset[i] = column * rows.source.stride[0] + channel * rows.source.channel_stride;
     if (++channel == rows.channels) channel = 0, ++x;
   }
@@ -47,19 +48,19 @@ __global__ void __launch_bounds__(kBlock) copy_kernel(const __grid_constant__ Co
   const Bits* source = static_cast<const Bits*>(rows.source.data);
   Bits* target = static_cast<Bits*>(rows.target.data) + first_row * rows.length + pack * W;
   const int threads_down = kBlock / call.threads_across;
-  for (int first = threadIdx.x / call.threads_across * kInFlight; first < count;
+  for (int first = threadIdx.x / call.threads_across; first < count;
        first += threads_down * kInFlight) {
     Pack<Bits, W> values[kInFlight];
     STN_UNROLL
     for (int k = 0; k < kInFlight; ++k) {
-      const Bits* from = source + source_of[smaller(first + k, count - 1)];
+      const Bits* from = source + source_of[smaller(first + k * threads_down, count - 1)];
       STN_UNROLL
       for (int i = 0; i < W; ++i) values[k].lane[i] = __ldg(from + offset[i]);
     }
     STN_UNROLL
     for (int k = 0; k < kInFlight; ++k) {
-      if (first + k < count)
-        *reinterpret_cast<Pack<Bits, W>*>(target + (first + k) * rows.length) = values[k];
+      if (const int row = first + k * threads_down; row < count)
+        *reinterpret_cast<Pack<Bits, W>*>(target + row * rows.length) = values[k];
     }
   }
 }
@@ -69,7 +70,8 @@ void enqueue_copy(const Rows& rows, const Launch& launch) {
   Copy call{rows, rows.length / W};
   call.threads_across = smaller<int64_t>(kBlock / 2, int64_t(1) << bits_for(call.row_packs));
   const int64_t across = divide_up<int64_t>(call.row_packs, call.threads_across);
-  call.tile_rows = smaller(kMostRows, kBlock / call.threads_across * 4);
+  call.tile_rows =
+      smaller(kMostRows, kBlock / call.threads_across * (W * sizeof(Bits) < 8 ? 16 : 4));
   call.tiles_across = Divisor::of(checked_count(across));
   enqueue(copy_kernel<Bits, W>,
           checked_count(across * divide_up<int64_t>(rows.count, call.tile_rows)), kBlock, launch,
@@ -87,13 +89,12 @@ Image in_vectors(Image image) {
 
 }  // namespace
 
-void copy_rows(const Bands (&bands)[kMaxRank], int rank, const Image& source, const Image& target,
-               const Launch& launch) {
+void copy_rows(const Rows& rows, const Launch& launch) {
+  const Image &source = rows.source, &target = rows.target;
   if (has_channel_vectors(source) && has_channel_vectors(target)) {
-    return enqueue_copy<uint4, 1>(Rows::of(bands, rank, in_vectors(source), in_vectors(target)),
-                                  launch);
+    return enqueue_copy<uint4, 1>(
+        Rows::of(rows.bands, rows.rank, in_vectors(source), in_vectors(target)), launch);
   }
-  const Rows rows = Rows::of(bands, rank, source, target);
   visit_bits(target.dtype, [&]<class Bits>(Bits) {
     constexpr int W = sizeof(Bits) == 1 ? 8 : kVectorWidth<Bits>;
     const bool packs =

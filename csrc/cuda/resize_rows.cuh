@@ -59,6 +59,40 @@ struct Rows {
     return remainder;
   }
 
+  static STN_DEVICE int split(int& number, int64_t, const Divisor& quick) {
+    return quick.peel(number);
+  }
+
+  // Whether 32 bits can number what each axis's table holds.
+  bool has_narrow_bands() const {
+    int64_t largest = 0;
+    for (const Bands& axis : bands)
+      largest = larger(largest, larger(axis.columns, axis.rows * axis.width));
+    return largest < kOffsetLimit<int32_t>;
+  }
+
+  bool copies() const {
+    return !bands[0].transposed && bands[0].rule.copies() && bands[1].rule.copies() &&
+           bands[2].rule.copies();
+  }
+
+  template <class Index, int D>
+  struct Place {
+    PerAxis<Index, D> pixel;
+    Index source;  // the offset of its channel
+  };
+
+  // Of an element of the target.
+  template <int D, class Index>
+  STN_DEVICE Place<Index, D> locate(Index element) const {
+    const Index channel = split(element, channels, by_channels);
+    const auto pixel =
+        generate<D>([&](int a) { return split(element, target.size[a], by_size[a]); });
+    const Index plane = split(element, planes, by_planes);
+    return {pixel, element * Index(source.batch_stride) +
+                       (plane + channel) * Index(source.channel_stride)};
+  }
+
   template <class Real>
   STN_DEVICE Row<Real> at(int64_t number) const {
     const int64_t y = split(number, target.size[1], by_size[1]);
@@ -111,19 +145,51 @@ STN_DEVICE Sums<Real, W> sum_column(const Rows& rows, const Row<Real>& row, Pixe
   return total;
 }
 
-// One element of the target or, for one of several `workers`, its part of that.
-template <int D, class Real, class T>
-STN_DEVICE Real sum_window(const Rows& rows, int64_t element, int worker = 0, int workers = 1) {
-  const int64_t channel = rows.split(element, rows.channels, rows.by_channels);
-  const int64_t x = rows.split(element, rows.target.size[0], rows.by_size[0]);
-  const Row<Real> row = rows.at<Real>(element);
-  const Span span = rows.bands[0].span(x);
-  const Real* weights = rows.bands[0].row_weights<Real>(x);
-  const auto source = Pixels<T>{rows.source.data, {}} + channel * rows.source.channel_stride;
+// One element of the target or, for one of several `workers`, its part of that. The window is read
+// two pixels an axis at a time, so that the usual one is all on its way at once.
+template <int D, class Real, class T, class Index>
+STN_DEVICE Real sum_window(const Rows& rows, Index element, int worker = 0, int workers = 1) {
+  auto [pixel, first] = rows.locate<D>(element);
+  Index count[D], stride[D], done[D] = {2 * worker};
+  const Real* weights[D];
+  bool any = true;
+  STN_UNROLL
+  for (int a = 0; a < D; ++a) {
+    const Bands& bands = rows.bands[a];
+    const auto span = bands.span<Index>(pixel[a]);
+    count[a] = span.count, stride[a] = rows.source.stride[a];
+    first += span.first * stride[a];
+    weights[a] = bands.row_weights<Real, Index>(pixel[a]);
+    any &= done[a] < count[a];
+  }
   Real total = 0;
-  _Pragma("unroll 2") for (int64_t k = worker; k < span.count; k += workers) {
-    const auto column = source + (span.first + k) * rows.source.stride[0];
-    total += weights[k] * sum_column<D, Real, 1>(rows, row, column).lane[0];
+  while (any) {
+    Real value[1 << D];
+    STN_UNROLL
+    for (int corner = 0; corner < 1 << D; ++corner) {
+      Index offset = first;
+      bool inside = true;
+      STN_UNROLL
+      for (int a = 0; a < D; ++a) {
+        offset += (done[a] + (corner >> a & 1)) * stride[a];
+        if (corner >> a & 1) inside &= done[a] + 1 < count[a];
+      }
+      value[corner] = Pixels<T>{rows.source.data, {}}.template read<Real>(offset, inside).lane[0];
+    }
+    any = false;
+    STN_UNROLL
+    for (int a = 0; a < D; ++a) {
+      const Real* pair = displaced(weights[a], done[a]);
+      const Real low = __ldg(pair), high = done[a] + 1 < count[a] ? __ldg(pair + 1) : 0;
+      STN_UNROLL
+      for (int i = 0; i < 1 << D - 1 - a; ++i)
+        value[i] = low * value[2 * i] + high * value[2 * i + 1];
+      if (any) continue;
+      done[a] += a ? 2 : 2 * workers;
+      any = done[a] < count[a];
+      if (!any) done[a] = a ? 0 : 2 * worker;
+    }
+    total += value[0];
   }
   return total;
 }
@@ -139,7 +205,7 @@ STN_DEVICE bool is_in_band(double weight) { return __double_as_longlong(weight) 
 template <class Real, int N>
 STN_DEVICE void share_source_rows(const Row<Real>* tile, int groups, const Divisor& reach,
                                   int* counts, Pack<Real, N>* weights) {
-  for (int i = threadIdx.x; i < groups * reach.value * N; i += kBlock) {
+  for (int i = threadIdx.x; i < groups * reach.value * N; i += blockDim.x) {
     int group = i / N;
     const int source_row = reach.peel(group);
     const Row<Real>&first = tile[group * N], &own = tile[group * N + i % N],
@@ -192,11 +258,14 @@ STN_DEVICE auto sum_shared_column(const Rows& rows, const Row<Real>& first, int 
   return total;
 }
 
-// For short bands. Returns false, with nothing done, for others.
+// Each of these two returns false, with nothing done, for a call that it does not suit.
+bool try_direct_resize(const Rows& rows, const Launch& launch);
 bool try_walk_rows(const Rows& rows, const Launch& launch);
 
 // For bands that only copy, in any dtype.
-void copy_rows(const Bands (&bands)[kMaxRank], int rank, const Image& source, const Image& target,
-               const Launch& launch);
+void copy_rows(const Rows& rows, const Launch& launch);
+
+// For bands along x that are too wide for shared memory.
+void sum_windows_by_blocks(const Rows& rows, const Launch& launch);
 
 }  // namespace stnkit

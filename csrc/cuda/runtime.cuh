@@ -1,13 +1,10 @@
-// Launching, and small tools that every kernel uses.
+// Small tools that every kernel uses.
 #pragma once
 
-#include <cuda_runtime.h>
-
 #include <stdexcept>
-#include <string>
 #include <utility>
 
-#include "dispatch.h"
+#include "cuda/launch.cuh"
 
 #define STN_DEVICE __device__ __forceinline__
 
@@ -18,28 +15,12 @@ inline constexpr int kBlock = 256;
 inline constexpr unsigned kWholeWarp = 0xffffffff;
 inline constexpr int kVectorBytes = 16;
 
-inline void check(cudaError_t status) {
-  if (status == cudaSuccess) return;
-  std::string message = std::string("CUDA error in stnkit: ") + cudaGetErrorString(status);
-  if (status == cudaErrorNoKernelImageForDevice) {
-    message += ". Rebuild stnkit with this GPU visible, or name it in TORCH_CUDA_ARCH_LIST";
-  } else if (status == cudaErrorInsufficientDriver || status == cudaErrorUnsupportedPtxVersion) {
-    message += ". stnkit was built with a CUDA toolkit newer than the driver supports";
-  }
-  throw std::runtime_error(message);
-}
-
-inline cudaStream_t stream_of(const Launch& launch) {
-  return static_cast<cudaStream_t>(launch.stream);
-}
-
-template <class Arguments>
-void enqueue(void (*kernel)(Arguments), dim3 blocks, int threads, const Launch& launch,
-             const Arguments& arguments, size_t shared_bytes = 0) {
-  void* pointers[] = {const_cast<Arguments*>(&arguments)};
-  check(cudaLaunchKernel(reinterpret_cast<const void*>(kernel), blocks, threads, pointers,
-                         shared_bytes, stream_of(launch)));
-}
+// The most blocks that a kernel asks a processor to hold. One of sm_75 has room for only four.
+#if __CUDA_ARCH__ == 750
+inline constexpr int kMostBlocksAtOnce = 4;
+#else
+inline constexpr int kMostBlocksAtOnce = 5;
+#endif
 
 inline unsigned checked_count(int64_t count) {
   if (count > INT32_MAX) throw std::invalid_argument("the tensor is too large for one launch");
@@ -52,15 +33,7 @@ inline unsigned blocks_for(int64_t threads) {
 
 STN_DEVICE int64_t thread_in_grid() { return int64_t(blockIdx.x) * blockDim.x + threadIdx.x; }
 
-// Of the current GPU.
-inline int attribute(cudaDeviceAttr which) {
-  int device, value;
-  check(cudaGetDevice(&device));
-  check(cudaDeviceGetAttribute(&value, which, device));
-  return value;
-}
-
-// About how many threads it runs at once.
+// About how many threads the current GPU runs at once.
 inline int64_t resident_threads() { return attribute(cudaDevAttrMultiProcessorCount) * 1024; }
 
 // The bits needed to number `count` things.
@@ -111,6 +84,18 @@ STN_DEVICE Real sum_over_lanes(Real value, int lanes = kWarp) {
   return value;
 }
 
+STN_DEVICE int most_in_warp(int value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_max_sync(kWholeWarp, value);
+#else
+  for (int distance = kWarp / 2; distance > 0; distance /= 2)
+    value = max(value, __shfl_xor_sync(kWholeWarp, value, distance));
+  return value;
+#endif
+}
+
+STN_DEVICE int least_in_warp(int value) { return ~most_in_warp(~value); }
+
 // Sums each of N values over the warp. At each step a lane gives away half of those that it holds,
 // so that it is left with one sum. `which` gets its number, or one of N or more for none.
 template <int kDistance = kWarp / 2, class Real, int N>
@@ -150,10 +135,23 @@ STN_DEVICE Real sum_over_block(const Real* values) {
   return total;
 }
 
+// total += weight * value, but a weight of zero adds nothing even to a NaN. Written in C++, that
+// becomes a branch round each run of these.
+STN_DEVICE void add_unless_zero(float& total, float weight, float value) {
+  asm("{ .reg .pred p; setp.neu.f32 p, %1, 0f00000000; @p fma.rn.f32 %0, %1, %2, %0; }"
+      : "+f"(total)
+      : "f"(weight), "f"(value));
+}
+
 // `value`, of which the compiler then knows nothing. What is made from it is made afresh, where the
 // compiler would have held it in registers since an earlier time.
 STN_DEVICE int opaque(int value) {
   asm volatile("" : "+r"(value));
+  return value;
+}
+
+STN_DEVICE int64_t opaque(int64_t value) {
+  asm volatile("" : "+l"(value));
   return value;
 }
 

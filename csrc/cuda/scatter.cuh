@@ -1,6 +1,7 @@
 // What the kernels that add into the input's gradient with atomics share.
 #pragma once
 
+#include "cuda/clear.cuh"
 #include "cuda/points.cuh"
 
 namespace stnkit {
@@ -25,12 +26,12 @@ struct Scatter {
 };
 
 // The upstream gradient at P places, for `count` channels from `channel` on. A negative place,
-// like a channel past the count, reads as zero. T is the element type, if the caller knows it.
-template <class T = void, class Real, class Index, int D, int U, int P>
+// like a channel past the count, reads as zero.
+template <class Real, class Index, int D, int U, int P>
 STN_DEVICE void read_amounts(const View<Index, D>& upstream, int64_t item,
                              const PerAxis<Index, P>& place, int64_t channel, int count,
                              Real (&amount)[U][P]) {
-  const auto read = [&](auto data) {
+  with_pixels<Real>(upstream.data, upstream.dtype, [&](auto data) {
     auto from = data + (item * upstream.batch_stride + channel * upstream.channel_stride);
     STN_UNROLL
     for (int u = 0; u < U; ++u, from = from + upstream.channel_stride) {
@@ -39,16 +40,7 @@ STN_DEVICE void read_amounts(const View<Index, D>& upstream, int64_t item,
         amount[u][p] = from.template read<Real>(place[p], u < count && place[p] >= 0).lane[0];
       }
     }
-  };
-  if constexpr (std::is_void_v<T>) {
-    with_pixels<Real>(upstream.data, upstream.dtype, read);
-  } else {
-    read(Pixels<T>{upstream.data, upstream.dtype});
-  }
-}
-
-inline void clear(const Image& dense, const Launch& launch) {
-  check(cudaMemsetAsync(dense.data, 0, dense.elements() * size_of(dense.dtype), stream_of(launch)));
+  });
 }
 
 // Whether pooled_scatter can do this call, and is worth its barriers.

@@ -48,8 +48,9 @@ __global__ void __launch_bounds__(kBlock) slopes_kernel(const __grid_constant__ 
     for (int a = 0; a < D; ++a) by_position[a] += slope[a];
   }
   MatrixGradient<float, D> of_matrix{};
-  call.sink.take(tiling, locator, at.pixel[0], at.live[0], by_position, of_matrix);
-  call.sink.template close<false>(tiling, locator, of_matrix);
+  if (at.live[0]) call.sink.take(locator, at.pixel[0], by_position, of_matrix);
+  if (call.points.from_matrix())
+    call.sink.theta_sum.add(locator.item, tiling.block_in_item(), of_matrix);
 }
 
 }  // namespace
@@ -65,8 +66,9 @@ Work plan_slopes(const Backward& backward, const float* dots, int64_t groups, La
                      dots,
                      groups,
                      upstream.batch * upstream.pixels() * kTaps<Kernel, D>};
-      call.sink = CoordinateSink<float, D>::of(backward.grad_coordinates, call.points, call.tiling,
-                                               launch.scratch);
+      call.sink =
+          CoordinateSink<float, D>::of(backward.grad_coordinates, call.points, upstream.batch,
+                                       call.tiling.blocks_per_item(), launch.scratch);
       work = [=, &launch] {
         enqueue_tiled(slopes_kernel<Kernel, D>, launch, call);
         call.sink.finish(call.tiling.items, launch);

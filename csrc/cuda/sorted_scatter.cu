@@ -9,6 +9,7 @@
 #include "cuda/bundles.cuh"
 #include "cuda/collect.cuh"
 #include "cuda/collect_together.cuh"
+#include "cuda/deal.cuh"
 
 namespace stnkit {
 namespace {
@@ -20,10 +21,11 @@ struct Choice {
   using Kernel = void (*)(Collection<Real>);
   Kernel kernel, with_dots;  // the second is null if there is none
   int lanes, channels_each;
+  int placing_lanes = lanes;  // those that the tiling gives a pixel
 };
 
 template <class T, class Real>
-Choice<Real> choose_kernel(const Image& read, const Image& gradient) {
+Choice<Real> choose_kernel(const Image& input, const Image& read, const Image& gradient) {
   const auto lanes_for = [&](int each, int most) {
     return smaller(most, 1 << bits_for(divide_up<int64_t>(read.channels, each)));
   };
@@ -31,7 +33,7 @@ Choice<Real> choose_kernel(const Image& read, const Image& gradient) {
                                                        Constant<kFull>) {
     constexpr bool kDots = sizeof(Real) == 4 && kEach > 4;
     const auto kernel = collect<T, Real, W, kEach / W, kFull, kDots>;
-    const int lanes = lanes_for(kEach, wish_for_reading(read, gradient, W, true).lanes);
+    const int lanes = lanes_for(kEach, lanes_for_reading(read, gradient, W));
     return Choice<Real>{kernel, kDots ? kernel : nullptr, lanes, kEach};
   };
   const auto divides = [&](const Choice<Real>& choice) {
@@ -41,16 +43,17 @@ Choice<Real> choose_kernel(const Image& read, const Image& gradient) {
   constexpr Constant<true> kFull;
   constexpr Constant<false> kPartial;
 
-  if constexpr (kHasVectorKernel<T, Real, D>) {
-    constexpr int W = kVectorWidth<T>, kEach = kVectorsEach * W;
+  if constexpr (sizeof(Real) == 4) {
+    constexpr int W = kVectorWidth<T>;
     if (has_channel_vectors(read) && read.channels > 4) {
+      if (has_channel_vectors(gradient) && gradient.channels < kOffsetLimit<int>) {
+        return {collect_together<T, false>,
+                has_channel_vectors(input) ? collect_together<T, true> : nullptr,
+                larger(lanes_for(kChannelsEach, kWarp), kFollowers), kChannelsEach, kFollowers};
+      }
       // A planar gradient must be written by many pixels at once, which leaves few lanes to each.
-      const bool is_planar = gradient.channel_stride != 1;
-      if (const auto choice = alone(Constant<W>{}, Constant<16>{}, kFull);
-          is_planar && divides(choice))
+      if (const auto choice = alone(Constant<W>{}, Constant<16>{}, kFull); divides(choice))
         return choice;
-      const int lanes = is_planar ? kFollowers : larger(lanes_for(kEach, 16), kFollowers);
-      return {collect_together<T, false>, collect_together<T, true>, lanes, kEach};
     }
   }
   if (const auto few = alone(kScalar, Constant<4>{}, kPartial); read.channels <= 4 * few.lanes)
@@ -80,12 +83,13 @@ Work plan(Backward& backward, Launch& launch) {
   const int64_t points = call.cells.points, runs = points / kBundle;
   call.bundles = launch.scratch.take<Real>(runs * call.slots * upstream.channels);
 
-  const Choice<Real> choice = choose_kernel<T, Real>(read, gradient);
+  const Choice<Real> choice = choose_kernel<T, Real>(backward.input, read, gradient);
   const bool in_rows = gradient.channel_stride != 1 || choice.lanes == 1;
-  const TilingWish wish{.lanes = choice.lanes,
+  const TilingWish wish{.lanes = choice.placing_lanes,
                         .patch_width = in_rows ? kWarp : 2,
                         .tile_width = in_rows ? kWarp : 8,
                         .group_channels = choice.lanes * choice.channels_each};
+  call.lane_bits = bits_for(choice.lanes);
   call.tiling = Tiling::of(gradient, wish);
   // The products must be few beside the upstream gradient.
   const int64_t groups = call.tiling.groups;
@@ -96,6 +100,11 @@ Work plan(Backward& backward, Launch& launch) {
     call.dots = launch.scratch.take<float>(groups * points * call.slots);
     slopes = plan_slopes(backward, call.dots, groups, launch);
     backward.grad_coordinates = {};
+  }
+  if (!sampling.index.data && gradient.batch == upstream.batch) {
+    call.lookahead = Lookahead(gradient.batch * call.tiling.blocks_per_item(), 1 << 18);
+    call.lookahead.add(read);
+    if (slopes && reads_most_of(sampling, gradient, upstream)) call.lookahead.add(backward.input);
   }
   return [=, &launch] {
     copy_image(upstream, read, launch);

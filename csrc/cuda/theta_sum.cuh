@@ -50,11 +50,12 @@ struct ThetaSum {
   }
 
   // The same for an item that has only some `threads` of a warp.
-  STN_DEVICE void add_in_warp(int64_t item, int threads, const MatrixGradient<Real, D>& own) const {
+  STN_DEVICE void add_in_warp(int64_t item, bool exists, int threads,
+                              const MatrixGradient<Real, D>& own) const {
     STN_UNROLL
     for (int i = 0; i < kEntries; ++i) {
       const Real total = sum_over_lanes(own.entry[i / (D + 1)][i % (D + 1)], threads);
-      if (i < entries() && (threadIdx.x & threads - 1) == 0) store(item, i, total);
+      if (exists && i < entries() && (threadIdx.x & threads - 1) == 0) store(item, i, total);
     }
   }
 
@@ -73,8 +74,13 @@ __global__ void __launch_bounds__(kBlock)
   const int64_t item = blockIdx.x;
   const Real* partial = sum.partial + (item * sum.kEntries + blockIdx.y) * sum.blocks;
   Real own = 0;
-  _Pragma("unroll 8") for (int64_t block = threadIdx.x; block < sum.blocks; block += blockDim.x) {
-    own += partial[block];
+  constexpr int kInFlight = 16;
+  for (int64_t first = threadIdx.x; first < sum.blocks; first += kInFlight * blockDim.x) {
+    const auto parts = generate<kInFlight>([&](int i) {
+      const int64_t block = first + i * blockDim.x;
+      return block < sum.blocks ? __ldg(partial + block) : 0;
+    });
+    for (const Real part : parts.values) own += part;
   }
   const Real total = sum_over_block<1>(&own);
   if (threadIdx.x == 0) sum.store(item, blockIdx.y, total);

@@ -46,12 +46,6 @@ struct BitDealer {
 
 }  // namespace
 
-bool should_stack(const Image& image) {
-  const int bits = bits_for(image.size[0]) + bits_for(image.size[1]) + bits_for(image.size[2]);
-  return bits <= bits_for(kWarp) && image.batch >= 4 * kBlock &&
-         (image.channel_stride != 1 || image.channels <= 4);
-}
-
 Tiling Tiling::of(const Image& image, const TilingWish& wish) {
   Tiling tiling{};
   tiling.lanes = wish.lanes;
@@ -66,11 +60,9 @@ Tiling Tiling::of(const Image& image, const TilingWish& wish) {
   tiling.last_group_channels = image.channels - (tiling.groups - 1) * group;
 
   BitDealer dealer{image.size, bits_for(wish.lanes)};
-  dealer.deal(bits_for(kWarp), wish.patch_width, !wish.stacks, tiling.in_patch);
+  dealer.deal(bits_for(kWarp), wish.patch_width, true, tiling.in_patch);
   dealer.deal(bits_for(kBlock), wish.tile_width, false, tiling.in_tile);
-  tiling.item_bits = dealer.next;
-  tiling.threads = wish.stacks ? kBlock : 1 << dealer.next;
-  tiling.stack = tiling.threads >> dealer.next;
+  tiling.threads = 1 << dealer.next;
 
   int64_t along[kMaxRank];
   for (int a = 0; a < kMaxRank; ++a) {

@@ -17,14 +17,8 @@ struct TilingWish {
   int tile_width = kWarp;
   int steps = 1;
   int least_steps = 1;         // fewer than `steps` are taken when the GPU would not be full
-  bool stacks = false;         // several items to a block: see should_stack
   int64_t group_channels = 0;  // channels per block, or 0 for all
 };
-
-inline constexpr TilingWish kStackedWish{.stacks = true};
-
-// Whether items are so small and so many that a warp each would leave the GPU mostly idle.
-bool should_stack(const Image& image);
 
 struct Tiling {
   struct Field {
@@ -40,18 +34,13 @@ struct Tiling {
   int64_t tiles, groups, items;
   int64_t channels;
   int group_channels, last_group_channels;
-  int stack, item_bits;  // items to a block and, if several, the bits that number a thread in one
-  int64_t first_item;    // of this launch
+  int64_t first_item;  // of this launch
 
   static Tiling of(const Image& image, const TilingWish& wish);
 
   int64_t blocks_per_item() const { return tiles * groups; }
 
-  // In a stack this can be past the batch's end.
-  template <bool kStacked = false>
-  STN_DEVICE int64_t item() const {
-    return first_item + (kStacked ? blockIdx.z * stack + (threadIdx.x >> item_bits) : blockIdx.z);
-  }
+  STN_DEVICE int64_t item() const { return first_item + blockIdx.z; }
   STN_DEVICE int lane() const { return threadIdx.x & (lanes - 1); }
   STN_DEVICE int64_t block_in_item() const { return int64_t(blockIdx.y) * gridDim.x + blockIdx.x; }
   STN_DEVICE int64_t first_channel() const { return int64_t(blockIdx.y) * group_channels; }
@@ -126,11 +115,10 @@ template <class Arguments>
 void enqueue_tiled(void (*kernel)(Arguments), const Launch& launch, Arguments arguments,
                    size_t shared_bytes = 0) {
   Tiling& tiling = arguments.tiling;
-  const int64_t most = int64_t(65535) * tiling.stack;
+  const int64_t most = 65535;
   for (tiling.first_item = 0; tiling.first_item < tiling.items; tiling.first_item += most) {
-    const dim3 blocks(
-        checked_count(tiling.tiles), tiling.groups,
-        divide_up<int64_t>(smaller(most, tiling.items - tiling.first_item), tiling.stack));
+    const dim3 blocks(checked_count(tiling.tiles), tiling.groups,
+                      smaller(most, tiling.items - tiling.first_item));
     enqueue(kernel, blocks, tiling.threads, launch, arguments, shared_bytes);
   }
 }

@@ -14,7 +14,7 @@ struct Window {
 
   Index first[D];  // a pixel of the image, if the window touches any
   Real weight[D][K];
-  bool touches;
+  bool touches, wraps = false;
 
   STN_DEVICE Window(const Geometry<Real, D>& geometry, const Stencil<Kernel, Real, D>& stencil,
                     bool live = true)
@@ -70,6 +70,7 @@ struct Window {
     }
     first[a] = lowest;
     touches &= first[a] >= 0;
+    wraps |= boundary.padding == Padding::circular && first[a] + K > boundary.size;
     for (Real& slot : weight[a]) slot = 0;
     STN_UNROLL
     for (int k = 0; k < K; ++k) {

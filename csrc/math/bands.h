@@ -26,6 +26,13 @@ struct Bands {
   // How many columns the band moves on per row.
   double rate() const { return transposed ? 1 / rule.step : rule.step; }
 
+  // The columns in a band, but for rounding. Without antialiasing the taps beyond an end are in the
+  // end pixel's band, which is no longer.
+  double usual_count() const {
+    return smaller(std::ceil(transposed ? rule.window() / rule.step - 1e-9 : rule.window()),
+                   double(width));
+  }
+
   // An upper bound on the columns that `count` consecutive rows touch.
   int64_t reach(int64_t count) const {
     if (count == 1) return width;
@@ -33,15 +40,18 @@ struct Bands {
   }
 
   // The table is memory that the caller handed in, so a span is never trusted to be in range.
-  STN_INLINE Span span(int64_t row) const {
+  // `Index` must be able to number the columns, and the entries of the table.
+  template <class Index = int64_t>
+  STN_INLINE SpanOf<Index> span(std::type_identity_t<Index> row) const {
     const Span stored = spans[row];
-    const int64_t first = clamp(stored.first, int64_t(0), columns);
-    return {first, clamp(stored.count, int64_t(0), smaller(width, columns - first))};
+    const Index first = clamp(Index(stored.first), Index(0), Index(columns));
+    return {first,
+            clamp(Index(stored.count), Index(0), smaller(Index(width), Index(columns) - first))};
   }
 
-  template <class Real>
-  STN_INLINE Real* row_weights(int64_t row) const {
-    return static_cast<Real*>(weights) + row * width;
+  template <class Real, class Index = int64_t>
+  STN_INLINE Real* row_weights(std::type_identity_t<Index> row) const {
+    return static_cast<Real*>(weights) + row * Index(width);
   }
 
   // Building takes two passes, and `workers` callers may share one row. The first pass stores in

@@ -54,6 +54,8 @@ struct Boundary {
   STN_INLINE bool is_periodic() const {
     return padding == Padding::reflection || padding == Padding::circular;
   }
+  // Whether a point beyond an end is held at it, or reflected.
+  STN_INLINE bool holds() const { return low == 0; }
   STN_INLINE bool reads_fill() const {
     return padding == Padding::constant || padding == Padding::cutoff;
   }

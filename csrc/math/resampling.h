@@ -7,9 +7,11 @@
 namespace stnkit {
 
 // The columns that one row of a banded matrix touches.
-struct Span {
-  int64_t first, count;
+template <class Index>
+struct SpanOf {
+  Index first, count;
 };
+using Span = SpanOf<int64_t>;
 
 struct Resampling {
   int64_t inputs, outputs;
@@ -28,6 +30,17 @@ struct Resampling {
 
   STN_INLINE bool copies() const {
     return filter == Filter::nearest || filter == Filter::nearest_exact;
+  }
+
+  // The input that `output` copies. torch multiplies in float32, and which pixel a tie picks
+  // depends on that. Past 2^23 pixels float32 can no longer name them all.
+  template <class Index>
+  STN_INLINE Index nearest(Index output) const {
+    const float half = filter == Filter::nearest_exact ? 0.5f : 0;
+    const Index input = larger(inputs, outputs) <= (1 << 23)
+                            ? Index((float(output) + half) * float(step))
+                            : Index((double(output) + half) * step);
+    return smaller(input, Index(inputs - 1));
   }
 
   // An upper bound on the width of a window, in input pixels.
@@ -67,6 +80,10 @@ struct Resampling {
   }
 
  private:
+  // Of a pixel, which rounding alone can cover. Allowing for it settles ties as exact arithmetic
+  // would, so that no band is longer than its window.
+  static constexpr double kSliver = 1e-9;
+
   STN_INLINE double stretch() const { return antialias ? larger(step, 1.0) : 1.0; }
 
   STN_INLINE double support() const {
@@ -87,24 +104,17 @@ struct Resampling {
   }
 
   STN_INLINE Span unclamped_span(int64_t output) const {
-    if (copies()) {
-      // torch multiplies in float32, and which pixel a tie picks depends on that. Past 2^23
-      // pixels float32 can no longer name them all.
-      const double at = output + (filter == Filter::nearest_exact ? 0.5 : 0);
-      const bool short_axis = larger(inputs, outputs) <= (1 << 23);
-      return {int64_t(short_axis ? double(float(at) * float(step)) : at * step), 1};
-    }
+    if (copies()) return {nearest(output), 1};
     if (filter == Filter::area) {
       const uint64_t whole = inputs / outputs, rest = inputs % outputs, next = output + 1;
       const int64_t first = output * whole + output * rest / outputs;
       return {first, int64_t(next * whole + divide_up<uint64_t>(next * rest, outputs)) - first};
     }
     if (filter == Filter::inter_area) {
-      constexpr double kSliver = 1e-9;  // of a pixel, which rounding alone can cover
       const int64_t first = int64_t(output * step + kSliver);
       return {first, int64_t(std::ceil((output + 1) * step - kSliver)) - first};
     }
-    const double at = centre(output), cell = std::floor(at);
+    const double at = centre(output) + kSliver, cell = std::floor(at);
     // Adding to the fraction alone keeps an unstretched window at exactly its number of taps.
     const int64_t before = int64_t(std::floor(antialias ? at - cell - support() : -support()));
     const int64_t after = int64_t(std::floor(antialias ? at - cell + support() : support()));

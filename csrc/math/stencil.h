@@ -100,9 +100,9 @@ struct Stencil {
   }
 
   // Calls visit(offset, weight) for each tap.
-  template <class Visit>
-  STN_INLINE void for_each(const Offsets& offsets, Visit&& visit) const {
-    walk<D - 1>(offsets, visit, Integer{}, broadcast<Real>(Scalar(1)));
+  template <class Legs, class Visit, class Base = Integer>
+  STN_INLINE void for_each(const Legs& offsets, Visit&& visit, Base base = Base{}) const {
+    walk<D - 1>(offsets, visit, base, broadcast<Real>(Scalar(1)));
   }
 
   // The derivative of gather(offsets, read) by the position along each axis.
@@ -138,8 +138,8 @@ struct Stencil {
     return any;
   }
 
-  template <int A, class Visit>
-  STN_INLINE void walk(const Offsets& offsets, Visit& visit, Integer base, Real weight) const {
+  template <int A, class Legs, class Visit, class Base>
+  STN_INLINE void walk(const Legs& offsets, Visit& visit, Base base, Real weight) const {
     if constexpr (A < 0) {
       visit(base, weight);
     } else {

@@ -17,6 +17,10 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
 _POOLED = Case("warp", (3, 3, 120, 132), (150, 141), dtype=torch.float32)
 _FILED = Case("grid_sample", (4, 32, 130, 120), (131, 128), motion="flow", dtype=torch.float32)
 _WALKED = Case("warp", (9, 3, 190, 213), (201, 197), dtype=torch.float32)
+_LISTED = Case("grid_sample", (9, 64, 31, 37), (1100, 1), motion="random", dtype=torch.float32)
+_SPARSE = Case("warp", (4, 5, 600, 520), (37, 41), dtype=torch.bfloat16)
+_VECTORS = _FILED.but(shape=(3, 40, 64, 60), size=(96, 112), layout="channels_last")
+_FLAT = _FILED.but(shape=(3, 11, 90, 77), size=(83, 79), layout="channels_last")
 _CASES = [
     _POOLED,
     _POOLED.but(shape=(3, 3, 120, 131), op="grid_sample", motion="flow"),
@@ -40,14 +44,33 @@ _CASES = [
     _FILED.but(shape=(2, 96, 130, 120), motion="zoom_out").with_options(padding_mode="border"),
     _FILED.but(shape=(2, 64, 130, 120), layout="channels_last", upstream_layout="planar"),
     _FILED.but(shape=(1, 48, 30, 28, 26), size=(27, 29, 31)),
-    _FILED.but(shape=(9, 64, 31, 37), size=(1100, 1), motion="random"),
-    _FILED.but(shape=(40, 30, 32, 36), size=(700, 3), motion="random", dtype=torch.bfloat16),
+    _LISTED,
+    _LISTED.but(shape=(40, 30, 32, 36), size=(700, 3), dtype=torch.bfloat16),
+    _LISTED.but(shape=(3, 70, 32, 36), index=(2, 0, 0, 1, 2)).with_options(padding_mode="border"),
+    _SPARSE,
+    _SPARSE.but(shape=(2, 16, 500, 400), op="grid_sample", layout="channels_last"),
+    _SPARSE.but(dtype=torch.float16, motion="zoom_in").with_options(mode="bicubic"),
+    _POOLED.but(motion="zoom_out").with_options(padding_mode="circular"),
+    _POOLED.but(shape=(4, 41, 20, 24), layout="channels_last"),
     _WALKED,
     _WALKED.but(shape=(2, 16, 150, 160)).with_options(padding_mode="border", align_corners=True),
     _WALKED.but(shape=(14, 2, 300, 280)).with_options(padding_mode=("zeros", "border")),
     _WALKED.with_options(mode="bicubic"),
     _WALKED.but(shape=(7, 4, 190, 213)).with_options(mode="bicubic", padding_mode="reflection"),
     *(_WALKED.but(motion=motion) for motion in ("inside", "zoom_in", "zoom_out", "squashed")),
+    _WALKED.but(shape=(5, 8, 160, 172), size=(164, 168)),
+    _WALKED.but(shape=(27, 1, 400, 380)),
+    _WALKED.but(shape=(9, 3, 100, 104)).with_options(align_corners=True),
+    _WALKED.but(shape=(9, 3, 80, 400)),
+    _VECTORS,
+    _VECTORS.but(op="warp", motion="projective", dtype=torch.bfloat16),
+    _VECTORS.but(shape=(3, 72, 64, 60), dtype=torch.float16).with_options(padding_mode="border"),
+    _VECTORS.but(shape=(3, 16, 20, 22, 24), size=(24, 32, 32), index=(2, 0, 2)),
+    _FLAT,
+    _FLAT.but(shape=(3, 4, 90, 77)).with_options(padding_mode="cutoff"),
+    _FLAT.but(shape=(3, 5, 20, 17, 19), size=(21, 19, 23), dtype=torch.float64),
+    _FLAT.but(dtype=torch.bfloat16, index=(1, 1, 0)).with_options(mode="nearest"),
+    _FLAT.but(shape=(3, 5, 90, 77), size=(160, 171), layout="planar"),
 ]
 
 
@@ -83,7 +106,9 @@ _STACKED = [
 @over([*_CASES, *_STACKED, _STACKED[3].but(motion="projective")])
 def test_matches_reference_on_cuda(case):
     oracle = Oracle(case)
-    oracle.check(torch.device("cuda"), tuple(oracle.gradients))
+    names = tuple(oracle.gradients)
+    for wanted in (names, *((name,) for name in names)):
+        oracle.check(torch.device("cuda"), wanted)
 
 
 @pytest.mark.parametrize("value", [math.nan, math.inf, 1e12])
@@ -92,7 +117,7 @@ def test_an_outlier_spoils_only_its_own_taps_on_cuda(case, value):
     tensors = list(case.tensors("cuda").values())
     upstream = 1e-12 * case.noise("upstream", (case.batch, case.shape[1], *case.size), case.dtype)
     outlier = torch.zeros_like(upstream)
-    outlier[(0, 1, *(length // 2 for length in case.size))] = 1
+    outlier[(0, -1, *(length // 2 for length in case.size))] = 1
     reached = _exact_results(case, tensors, outlier)[1] != 0
     exact = _exact_results(case, tensors, upstream)[1]
     ours, _ = _image_gradients(case, tensors, torch.where(outlier > 0, value, upstream))
@@ -116,7 +141,7 @@ def test_wild_coordinates_on_cuda(case):
 
 @pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
 @pytest.mark.parametrize("padding_mode", ["zeros", "border"])
-@over([_WALKED.but(shape=(9, 3, 201, 197))], sanitize_every=1)
+@over([_WALKED.but(shape=(11, 3, 201, 197))], sanitize_every=1)
 def test_points_on_cell_edges_count_once_on_cuda(case, mode, padding_mode):
     """The general kernels place these points alike, so not even the slopes' jumps may differ."""
     image = case.tensors("cuda")["image"]
@@ -127,6 +152,7 @@ def test_points_on_cell_edges_count_once_on_cuda(case, mode, padding_mode):
     theta[4, :, 2] = torch.tensor([6 / 197, -10 / 201])
     theta[5, :, :2] = torch.tensor([[0, 201 / 197], [-197 / 201, 0]])
     theta[6, 0, 2], theta[7, 1, 1], theta[8, 0, 1] = 1e30, math.nan, 1e-30
+    theta[9, 0, 2], theta[10, 0, 2] = 600, -9000
     function = case.with_options(mode=mode, padding_mode=padding_mode).function(functional, "cuda")
     walked = output_and_gradients(function, [image, theta])
     general = output_and_gradients(function, [arrange(image, "channels_last"), theta])
@@ -147,8 +173,10 @@ def test_gradient_is_the_transpose_on_cuda(case):
 
 _RESIZES = [
     *(case for case in TUNED if case.op == "resize"),
-    # Rounding puts a third output in some of the transposed bands.
+    # Pixels that lie exactly on the ends of windows.
     resize_case((2, 3, 61, 62), (47, 54)).but(dtype=torch.float32),
+    # A ratio just short of one puts a third output in one transposed band of each axis.
+    resize_case((2, 3, 61, 62), scale_factor=(1 + 4e-10,) * 2).but(dtype=torch.float32),
     # The middle output lies on a pixel, and so has a weight of exactly zero in its band.
     resize_case((2, 2, 45, 59), (17, 50), mode="lanczos", antialias=False).but(dtype=torch.float32),
 ]

@@ -71,6 +71,13 @@ def test_unfiltered_modes_ignore_antialias(mode, device):
     assert_same(resize(image, 4, mode), resize(image, 4, mode, antialias=False), 0)
 
 
+@pytest.mark.parametrize(("length", "shorter"), [(61, 47), (62, 54), (396, 110), (822, 72)])
+def test_a_pixel_on_the_end_of_a_window_reaches_only_two_outputs(length, shorter, device):
+    rows = torch.zeros(length, length, device=device).fill_diagonal_(math.nan)
+    spoilt = resize(rows[:, None], (shorter,), "bilinear").isnan()
+    assert spoilt.sum(-1).max() == 2
+
+
 @pytest.mark.parametrize("mode", RESIZE_MODES)
 def test_a_nan_pixel_stays_local(mode, device):
     image = torch.rand(2, 3, 64, 96, device=device)
