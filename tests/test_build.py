@@ -63,6 +63,12 @@ def test_a_malformed_architecture_is_named(tmp_path):
 
 
 @needs_nvcc
+def test_a_toolkit_with_no_gpu_builds_ptx_for_the_oldest_architecture(tmp_path):
+    passed, said = _configure(tmp_path)
+    assert passed and "chose [75-virtual]" in said
+
+
+@needs_nvcc
 def test_a_gpu_with_no_toolkit_takes_the_packaged_compiler(tmp_path):
     (tmp_path / "nvidia").mkdir()
     (tmp_path / "nvidia/cu13").symlink_to(Path(shutil.which("nvcc")).resolve().parents[1])

@@ -8,6 +8,7 @@ function(add_cpu_library instruction_set)
   add_kernel_library(cpu_${instruction_set} $<TARGET_OBJECTS:cpu_binding> ${CPU_SOURCES})
   # The kernels are vectorised by hand, so the compiler's own attempts only add code and time.
   target_compile_options(cpu_${instruction_set} PRIVATE -fno-tree-vectorize ${ARGN})
+  target_precompile_headers(cpu_${instruction_set} PRIVATE <algorithm> dispatch.h cpu/vectors.h)
 endfunction()
 
 add_cpu_library(baseline)

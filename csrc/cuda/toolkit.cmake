@@ -41,10 +41,6 @@ if(NOT CMAKE_CUDA_COMPILER)
   add_link_options("-L${libraries}")
 endif()
 
-# With no GPU in sight, an old architecture's PTX lets the driver compile for whichever turns up.
-if(NOT capabilities)
-  set(capabilities "7.5+PTX")
-endif()
 string(REGEX MATCHALL "[^ ;,\r\n]+" capabilities "${capabilities}")
 list(REMOVE_DUPLICATES capabilities)
 set(CMAKE_CUDA_ARCHITECTURES "")
@@ -57,6 +53,12 @@ foreach(capability IN LISTS capabilities)
     list(APPEND CMAKE_CUDA_ARCHITECTURES ${CMAKE_MATCH_1}${CMAKE_MATCH_2}-real)
   endif()
 endforeach()
+# With no GPU in sight, an old architecture's PTX lets the driver compile for whichever turns up.
+# Its machine code would serve few of those, and add a fifth to the time that this library takes.
+if(NOT capabilities)
+  set(capabilities "7.5 as PTX")
+  set(CMAKE_CUDA_ARCHITECTURES 75-virtual)
+endif()
 enable_language(CUDA)
 
 # Machine code runs under any driver of the toolkit's major version, or a later one.
