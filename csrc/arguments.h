@@ -59,13 +59,16 @@ struct Image {
     return image;
   }
 
-  // Whether it has no gaps, as planes or else as channels-last.
-  bool is_dense() const {
-    const Image packed = dense(data, dtype, channel_stride == 1);
+  // Whether it has no gaps in that layout.
+  bool is_dense(bool channels_last) const {
+    const Image packed = dense(data, dtype, channels_last);
     bool same = batch_stride == packed.batch_stride && channel_stride == packed.channel_stride;
     for (int a = 0; a < kMaxRank; ++a) same &= stride[a] == packed.stride[a];
     return same;
   }
+
+  // The same in either layout.
+  bool is_dense() const { return is_dense(channel_stride == 1); }
 };
 
 // A batch of (rank, rank + 1) or, if projective, (rank + 1, rank + 1) matrices.
@@ -114,6 +117,17 @@ struct Sampling {
   // Work in double with 64-bit offsets, rather than in float with 32-bit ones. Set for float64
   // images or coordinates, and where a channel is too large for the narrow types.
   bool wide;
+
+  bool is_derivative() const {
+    bool any = false;
+    for (int a = 0; a < rank; ++a) any |= options.order[a] != 0;
+    return any;
+  }
+
+  // Whether each item of `points` samples the image of its own number.
+  bool is_one_to_one(const Image& images, const Image& points) const {
+    return !index.data && images.batch == points.batch;
+  }
 };
 
 // Temporary memory. torch's allocator is reached from Python, so that running out raises torch's

@@ -166,15 +166,8 @@ inline bool same_size(const Image& a, const Image& b) {
   return a.size[0] == b.size[0] && a.size[1] == b.size[1] && a.size[2] == b.size[2];
 }
 
-inline bool has_strides_of(const Image& a, const Image& b) {
-  return a.batch_stride == b.batch_stride && a.channel_stride == b.channel_stride &&
-         a.stride[0] == b.stride[0] && a.stride[1] == b.stride[1] && a.stride[2] == b.stride[2];
-}
-
 inline void require_dense(const Image& image, const char* name, bool allow_planar = true) {
-  require(image.elements() == 0 ||
-              (allow_planar && has_strides_of(image, image.dense(nullptr, image.dtype, false))) ||
-              has_strides_of(image, image.dense(nullptr, image.dtype, true)),
+  require(image.elements() == 0 || (allow_planar && image.is_dense(false)) || image.is_dense(true),
           name, allow_planar ? " must be contiguous or channels-last" : " must be contiguous");
 }
 

@@ -21,9 +21,8 @@ int64_t most_stacked(const Sampling& sampling, const Image& input) {
 
 bool only_copies(const Sampling& sampling, const Image& input) {
   if (is_label(input.dtype)) return true;
-  const auto& [x, y, z] = sampling.options.order;
   const bool fills_vectors = input.channel_stride == 1 && input.channels >= 4;
-  return sampling.options.filter == Filter::nearest && x + y + z == 0 && !fills_vectors;
+  return sampling.options.filter == Filter::nearest && !sampling.is_derivative() && !fills_vectors;
 }
 
 template <class Real>

@@ -185,7 +185,7 @@ Work plan(Profile profile, const Sampling& sampling, const Image& upstream, void
     call.folds |= padding != Padding::zeros && padding != Padding::constant;
   }
   const Theta& theta = sampling.coordinates.theta;
-  const bool one_each = !sampling.index.data && gradient.batch == upstream.batch;
+  const bool one_each = sampling.is_one_to_one(gradient, upstream);
   if (theta.data && !theta.projective && one_each) {
     call.maps = scratch.take<InverseMap<Real, D>>(upstream.batch);
   }

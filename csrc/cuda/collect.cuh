@@ -38,13 +38,13 @@ struct Collector {
     return values;
   }
 
-  STN_DEVICE Channels read_upstream(Key offset, bool wanted = true) const {
+  STN_DEVICE Channels read_upstream(Key offset) const {
     Channels amount;
     auto from = upstream + offset;
     STN_UNROLL
     for (int u = 0; u < U;
          ++u, from = from.displaced_by(Index(stride * call.upstream.channel_stride))) {
-      amount[u] = from.template read<Real, W>(int64_t(0), wanted && u < count);
+      amount[u] = from.template read<Real, W>(int64_t(0), u < count);
     }
     return amount;
   }

@@ -106,11 +106,11 @@ bool is_narrow(const Image& image) {
 bool can_flatten(const Sampling& sampling, const Image& image, const Image& points) {
   const Image& grid = sampling.coordinates.grid;
   const int rank = sampling.rank;
-  bool can = grid.data && rank > 1 && sampling.options.filter != Filter::bicubic &&
-             sampling.options.source != Source::displacement && !sampling.fill.data &&
-             sampling.wide == (image.dtype == Dtype::float64) &&
-             grid.dtype == (sampling.wide ? Dtype::float64 : Dtype::float32);
-  for (int a = 0; a < rank; ++a) can &= !sampling.options.order[a];
+  const bool can = grid.data && rank > 1 && sampling.options.filter != Filter::bicubic &&
+                   sampling.options.source != Source::displacement && !sampling.fill.data &&
+                   sampling.wide == (image.dtype == Dtype::float64) &&
+                   grid.dtype == (sampling.wide ? Dtype::float64 : Dtype::float32) &&
+                   !sampling.is_derivative();
   return can && grid.channel_stride == 1 && pixel_stride(grid) == rank &&
          grid.batch_stride % rank == 0 &&
          (rank > 2 || reinterpret_cast<uintptr_t>(grid.data) % (2 * size_of(grid.dtype)) == 0) &&

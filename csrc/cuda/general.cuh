@@ -2,8 +2,6 @@
 // settle the dtype at run time, so that placing a stencil is compiled only once or twice.
 #pragma once
 
-#include <algorithm>
-
 #include "cuda/deal.cuh"
 #include "cuda/points.cuh"
 #include "cuda/tap_offsets.cuh"

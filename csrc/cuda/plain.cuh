@@ -101,7 +101,7 @@ struct PlainCall {
     const int64_t width = output.size[0], depth = points * rounds;
     const bool narrow = (from.theta.data && size_of(input.dtype) > 1) ||
                         (width % 32 && width % 32 <= 16 && width < 128);
-    call.group_by_group = (sampling.index.data || input.batch < output.batch);
+    call.group_by_group = sampling.index.data || input.batch < output.batch;
     call.width_bits = bits_for(smaller<int64_t>(width, widest ? widest : narrow ? 16 : 32));
     const int64_t rows = D == 2 ? divide_up(output.size[1], depth) : output.size[1];
     const int rows_per_warp = larger(kWarp >> call.width_bits, 1);

@@ -230,8 +230,8 @@ bool can_make_both(const Backward& call) {
 bool can_invert(const Backward& call) {
   const Sampling& sampling = call.sampling;
   const Image &gradient = call.grad_input, &upstream = call.upstream;
-  return sampling.rank == 2 && sampling.coordinates.theta.data && !sampling.index.data &&
-         gradient.dtype == Dtype::float32 && gradient.batch == upstream.batch &&
+  return sampling.rank == 2 && sampling.coordinates.theta.data &&
+         sampling.is_one_to_one(gradient, upstream) && gradient.dtype == Dtype::float32 &&
          gradient.batch <= 65535 && is_plain(sampling, gradient, upstream) &&
          reads_in_rows(sampling, gradient) &&
          (!call.grad_coordinates.present() || can_make_both(call));
@@ -244,7 +244,7 @@ Work plan_plain_scatter(Backward& backward, const Image& sums, Launch& launch) {
   // A grid's gradient is one thread's to write, so that thread must have all the channels.
   const bool makes_both = can_make_both(backward) && sums.channels <= 4 &&
                           (!grad_grid.data || (sums.channels != 2 && takes_pairs(grad_grid)));
-  const bool shares_images = sampling.index.data || sums.batch != upstream.batch;
+  const bool shares_images = !sampling.is_one_to_one(sums, upstream);
   Work work;
   visit_scatter(sampling, sums, makes_both,
                 [&]<class Kernel, int D, bool kMatrix, int C, bool kBoth>(

@@ -164,11 +164,10 @@ struct Locator {
 
 // Whether assume_common_rules holds, with no fill.
 inline bool has_common_rules(const Sampling& sampling) {
-  bool common = !sampling.fill.data;
+  bool common = !sampling.fill.data && !sampling.is_derivative();
   for (int a = 0; a < sampling.rank; ++a) {
     const Padding padding = sampling.options.padding[a];
-    common &=
-        !sampling.options.order[a] && padding != Padding::circular && padding != Padding::cutoff;
+    common &= padding != Padding::circular && padding != Padding::cutoff;
   }
   return common;
 }

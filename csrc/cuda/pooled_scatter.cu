@@ -61,8 +61,8 @@ __global__ void __launch_bounds__(kBlock, kTaps<Kernel, D> > 16 ? 3 : 4)
 
 bool pooling_pays(const Sampling& sampling, const Image& upstream, const Image& sums) {
   // Derivatives have weights beyond the pool's headroom.
-  bool can = !sampling.wide && sampling.options.filter != Filter::nearest;
-  for (int a = 0; a < sampling.rank; ++a) can &= !sampling.options.order[a];
+  bool can =
+      !sampling.wide && sampling.options.filter != Filter::nearest && !sampling.is_derivative();
   can &= upstream.pixels() >= kBlock && !(sums.is_channels_last() && sums.channels >= 16);
   // Pooling needs points that share their taps, and more of them to beat atomics on whole vectors.
   const double density = double(upstream.pixels()) / sums.pixels();

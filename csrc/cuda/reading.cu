@@ -77,8 +77,7 @@ int64_t pixel_stride(const Image& image) {
 }
 
 bool reads_most_of(const Sampling& sampling, const Image& image, const Image& points) {
-  return !sampling.index.data && image.batch == points.batch &&
-         2 * points.pixels() >= image.pixels();
+  return sampling.is_one_to_one(image, points) && 2 * points.pixels() >= image.pixels();
 }
 
 bool copy_pays(const Sampling& sampling, const Image& image, const Image& points) {

@@ -182,8 +182,8 @@ Work plan_resident_backward(Backward& backward, Launch& launch) {
   const Image &gradient = backward.grad_input, &upstream = backward.upstream;
   const Image grad_grid = backward.grad_coordinates.grid;
   const Image& image = grad_grid.data ? backward.input : gradient;
-  const bool owns_planes = !sampling.index.data && gradient.batch == upstream.batch &&
-                           Resident::is_dense_planar(gradient);
+  const bool owns_planes =
+      sampling.is_one_to_one(gradient, upstream) && Resident::is_dense_planar(gradient);
   if (Resident::waves(sampling, image, upstream) < 1 || (gradient.data && !owns_planes) ||
       !takes_pairs(grad_grid))
     return {};

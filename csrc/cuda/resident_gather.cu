@@ -53,7 +53,7 @@ bool try_resident_gather(const Sampling& sampling, const Image& input, const Ima
     if constexpr (sizeof(T) == 2 || sizeof(T) == 4) {
       Gather call{Resident::of(sampling, input, output, channels)};
       call.lookahead = Lookahead(output.batch * call.groups.value);
-      if (!sampling.index.data && input.batch == output.batch) call.lookahead.add(input);
+      if (sampling.is_one_to_one(input, output)) call.lookahead.add(input);
       enqueue_resident(gather_kernel<T>, output.batch, Resident::kThreads, launch, call,
                        channels * plane_bytes);
     }

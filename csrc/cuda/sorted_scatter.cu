@@ -101,7 +101,7 @@ Work plan(Backward& backward, Launch& launch) {
     slopes = plan_slopes(backward, call.dots, groups, launch);
     backward.grad_coordinates = {};
   }
-  if (!sampling.index.data && gradient.batch == upstream.batch) {
+  if (sampling.is_one_to_one(gradient, upstream)) {
     call.lookahead = Lookahead(gradient.batch * call.tiling.blocks_per_item(), 1 << 18);
     call.lookahead.add(read);
     if (slopes && reads_most_of(sampling, gradient, upstream)) call.lookahead.add(backward.input);
